@@ -1,0 +1,1 @@
+"""The worker process, its HTTP endpoints and the `recsys-stream` command."""

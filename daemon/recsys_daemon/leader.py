@@ -1,0 +1,151 @@
+"""One term as the leader: learn, checkpoint and publish until stopped or overtaken."""
+
+import contextlib
+import functools
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from recsys_daemon.backups import keep_backing_up
+from recsys_daemon.broadcaster import Broadcaster
+from recsys_daemon.checkpointer import Checkpointer
+from recsys_daemon.feed import Feed
+from recsys_daemon.lease import Lease
+from recsys_daemon.logs import Throttle
+from recsys_daemon.options import RunOptions
+from recsys_daemon.vitals import Vitals
+from recsys_stream.errors import OutageError
+from recsys_stream.persistence import Durable
+from recsys_stream.sources.base import Delivery, Start
+from recsys_stream.store.base import FencedError, Store
+from recsys_stream.store.checkpoints import drop_unused
+from recsys_stream.store.redis import RedisStore
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+FLUSH_SECONDS = 0.2
+BACKLOG_REPORT_SECONDS, LIVE_REPORT_SECONDS = 5, 60
+
+
+class Leader:
+    def __init__(self, options: RunOptions, durable: Durable, store: Store, lease: Lease, vitals: Vitals) -> None:
+        self._options, self._durable, self._store, self._lease, self._vitals = options, durable, store, lease, vitals
+        self._checkpointer = Checkpointer(durable, store, vitals)
+        self._broadcaster = Broadcaster(durable, store, vitals) if isinstance(store, RedisStore) else None
+        self._ending = threading.Event()
+        self._reported = (time.monotonic(), durable.engine.summary()["events_learned"])
+        self.finished = False
+        """Whether the daemon's work is done, and all of it is in the checkpoint."""
+
+    def lead(self) -> None:
+        vitals, engine = self._vitals, self._durable.engine
+        if self._durable.manifest is None and not self._insist("checkpointing", self._checkpointer.write):
+            return
+        start = Start(self._options.start, engine.learned_until)
+        feed = Feed(self._options, engine.codes, self._durable.positions, start, vitals)
+        self._spawn("feed", feed.keep_reading)
+        writers = [self._spawn("checkpoints", self._checkpointer.keep_writing)]
+        if self._broadcaster:
+            writers.append(self._spawn("publishing", self._broadcaster.keep_publishing))
+        if folder := self._options.backup_dir:
+            self._spawn("backups", functools.partial(keep_backing_up, self._store, folder, self._options, vitals))
+        try:
+            reached_end = self._learn(feed)
+        finally:
+            vitals.rest()
+            self._ending.set()
+            if self._broadcaster:
+                self._broadcaster.news.set()
+            for writer in writers:
+                writer.join()
+        if self._is_leader():
+            self._wind_up(reached_end)
+
+    def _spawn(self, name: str, work: Callable[[threading.Event], None]) -> threading.Thread:
+        return self._vitals.spawn(name, functools.partial(work, self._ending))
+
+    def _is_leader(self) -> bool:
+        return self._lease.held and not self._checkpointer.overtaken and self._vitals.failure is None
+
+    def _learn(self, feed: Feed) -> bool:
+        """Returns whether it stopped because `--until-end` is fulfilled."""
+        report = Throttle(1)
+        while self._is_leader() and not self._vitals.stop.is_set():
+            self._vitals.beat()
+            with contextlib.suppress(queue.Empty):
+                delivery = feed.deliveries.get(timeout=0.1)
+                if delivery:
+                    self._learn_batch(delivery)
+                elif self._options.until_end:
+                    return True
+                elif self._broadcaster:
+                    self._broadcaster.caught_up = True
+            if report.ready():
+                self._report_progress()
+        return False
+
+    def _learn_batch(self, delivery: Delivery) -> None:
+        durable = self._durable
+        positions = durable.positions | delivery.positions
+        if self._broadcaster:
+            self._broadcaster.learning_to = positions
+        self._vitals.rest()  # a large checkpoint holds the learner for as long as it takes to write
+        with self._checkpointer.between_batches:
+            self._vitals.beat()
+            durable.engine.learn(delivery.batch, delivery.rehearsal)
+            durable.positions = positions
+        if self._broadcaster:
+            self._broadcaster.news.set()
+
+    def _report_progress(self) -> None:
+        vitals, now, summary = self._vitals, time.monotonic(), self._durable.engine.summary()
+        seconds, events = now - self._reported[0], summary["events_learned"] - self._reported[1]
+        if seconds >= (BACKLOG_REPORT_SECONDS if vitals.in_backlog else LIVE_REPORT_SECONDS):
+            self._reported = (now, summary["events_learned"])
+            if events or vitals.lag:
+                log.info(
+                    "%s events learned (%s/s), %s users, %s items, %s to go",
+                    *(
+                        f"{count:,.0f}"
+                        for count in (
+                            summary["events_learned"],
+                            events / seconds,
+                            summary["users"],
+                            summary["items"],
+                            vitals.lag or 0,
+                        )
+                    ),
+                )
+
+    def _wind_up(self, reached_end: bool) -> None:
+        broadcaster = self._broadcaster
+        if reached_end and self._insist("checkpointing", self._last_checkpoint):
+            self.finished = broadcaster is None or self._insist("publishing", broadcaster.finish)
+        if self._vitals.stop.is_set() and not self.finished:
+            try:
+                self._last_checkpoint()
+            except (OutageError, FencedError) as error:
+                raise OutageError(
+                    f"stopped with no last checkpoint, so the next run reads those events again: {error}"
+                ) from error
+            self.finished = True
+            if broadcaster:
+                with contextlib.suppress(OutageError, FencedError):
+                    broadcaster.flush(FLUSH_SECONDS)
+
+    def _last_checkpoint(self) -> None:
+        self._checkpointer.write()
+        drop_unused(self._store, self._durable.manifest)
+
+    def _insist(self, job: str, work: Callable[[], None]) -> bool:
+        """Try through outages, for as long as this process leads and is not told to stop."""
+        while self._is_leader():
+            with self._vitals.riding_out(job):
+                work()
+                return True
+            if self._vitals.stop.wait(RETRY_SECONDS):
+                break
+        return False

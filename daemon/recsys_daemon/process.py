@@ -1,0 +1,36 @@
+"""Sets a process up as the daemon: signals, HTTP, systemd, and then the worker."""
+
+import logging
+import signal
+import sys
+
+from recsys_daemon import systemd
+from recsys_daemon.options import RunOptions
+from recsys_daemon.vitals import Vitals
+from recsys_daemon.warm_up import announce_compiling
+from recsys_daemon.worker import Worker
+
+log = logging.getLogger(__name__)
+
+# The learner needs the GIL for a moment after each batch, and should not wait 5 ms behind the decoder for it.
+SWITCH_SECONDS = 0.0005
+
+
+def run_daemon(options: RunOptions) -> Vitals:
+    vitals = Vitals()
+    worker = Worker(options, vitals)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    announce_compiling()
+    if options.http:
+        from recsys_daemon.http import serve
+
+        log.info("listening on http://%s:%d", options.http[0], serve(*options.http, vitals))
+    vitals.spawn("systemd", lambda: systemd.keep_notifying(vitals))
+
+    def stop_gently() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            # On a thread, since the signal may arrive while this one holds the event's lock.
+            signal.signal(number, lambda *_: vitals.spawn("signal", vitals.stop.set))
+
+    worker.run(on_loaded=stop_gently)
+    return vitals

@@ -1,0 +1,41 @@
+"""Compiles or loads the kernels before the daemon takes the lease, and says so when that is slow."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from numba.core import event
+
+from recsys_stream.events.messages import from_messages
+from recsys_stream.model.engine import Engine
+from recsys_stream.model.names import NO_ROWS
+
+log = logging.getLogger(__name__)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    given = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.given:
+            self.given = True
+            log.info("compiling for this CPU, which takes about half a minute and is kept for later runs")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def announce_compiling() -> None:
+    event.register("numba:compile", _CompileNotice())
+
+
+def warm_up(engine: Engine) -> None:
+    """Changes nothing."""
+    engine.learn(from_messages([], engine.codes))
+    with engine.still:
+        engine.user_vectors(np.zeros(1, np.intp))
+        engine.trending(1)
+        for names in (engine.users, engine.items):
+            names.find([b""])
+            names.spell(NO_ROWS)
+            names.take_touched(0)

@@ -1,0 +1,1 @@
+"""Real Kafka and Redis for tests, benchmarks and local work."""

@@ -1,0 +1,1 @@
+"""What an event is, and how messages and tables become batches of columns."""

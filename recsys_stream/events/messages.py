@@ -1,0 +1,150 @@
+"""JSON and msgpack messages, and Python dicts, to batches.
+
+Each message is decoded on its own, so a bad one cannot reach into its neighbours.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recsys_stream.events.batch import AVAILABLE, MALFORMED, ROW, UNAVAILABLE, UNSTATED, Batch, make_batch
+from recsys_stream.events.schema import ITEM, MAX_MESSAGE_BYTES, UNKNOWN, Event, Id, plain_value
+from recsys_stream.events.times import stamps_of
+
+Input = TypeVar("Input")
+
+_FAULTS = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
+_AVAILABILITY = {None: UNSTATED, True: AVAILABLE, False: UNAVAILABLE}
+_encode = msgspec.msgpack.Encoder(enc_hook=plain_value).encode
+
+
+class Unreadable(Event, gc=False):
+    """Stands in for what could not be decoded, so that it is counted in its place."""
+
+    fault: str = ""
+
+
+class _Format:
+    def __init__(self, decoder: Callable[[Any], Any]) -> None:
+        self.one = decoder(Event).decode
+        self.one_or_many = decoder(Event | list[Event]).decode
+        self.split = decoder(list[msgspec.Raw]).decode
+
+
+_JSON, _MSGPACK = _Format(msgspec.json.Decoder), _Format(msgspec.msgpack.Decoder)
+
+
+def from_messages(
+    messages: Sequence[bytes], codes: Mapping[str, int], received: NDArray[np.int64] | None = None
+) -> Batch:
+    """`received` is each Kafka record's time."""
+    if messages and max(map(len, messages)) <= MAX_MESSAGE_BYTES:
+        decoded = _map_or(_format_of(messages[0]).one_or_many, messages, _decode_with_care)
+    else:
+        decoded = [_decode_with_care(message) for message in messages]
+    return _from_decoded(decoded, codes, received)
+
+
+def from_dicts(events: Sequence[Any], codes: Mapping[str, int]) -> Batch:
+    # By way of msgpack, so that a dict meets exactly the rules that a message does.
+    decoded = _map_or(lambda event: _MSGPACK.one(_encode(event)), events, _dict_with_care)
+    return _from_decoded(decoded, codes, None)
+
+
+def _map_or(quick: Callable[[Input], Any], inputs: Sequence[Input], careful: Callable[[Input], Any]) -> list[Any]:
+    results: list[Any] = []
+    remaining = map(quick, inputs)
+    while len(results) < len(inputs):
+        try:
+            results.extend(remaining)  # keeps what came before a fault
+        except _FAULTS:
+            results.append(careful(inputs[len(results)]))
+    return results
+
+
+def _format_of(message: bytes) -> _Format:
+    # A msgpack map or array starts with a byte that no JSON text starts with.
+    return _MSGPACK if message[:1] >= b"\x80" else _JSON
+
+
+def _or_unreadable(decode: Callable[[Input], Any], source: Input) -> Any:
+    try:
+        return decode(source)
+    except _FAULTS as fault:
+        return Unreadable(
+            "", fault="it is nested too deeply" if isinstance(fault, RecursionError) else str(fault)[:200]
+        )
+
+
+def _dict_with_care(event: Any) -> Any:
+    return _or_unreadable(lambda event: _MSGPACK.one(_encode(event)), event)
+
+
+def _decode_with_care(message: bytes) -> Any:
+    if not message:
+        return Unreadable("", fault="the message is empty")
+    if len(message) > MAX_MESSAGE_BYTES:
+        return Unreadable("", fault=f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
+    decoders = _format_of(message)
+    try:
+        parts = decoders.split(message)
+    except _FAULTS:
+        return _or_unreadable(decoders.one_or_many, message)
+    return [_or_unreadable(decoders.one, part) for part in parts]
+
+
+def _from_decoded(events: list[Any], codes: Mapping[str, int], received: NDArray[np.int64] | None) -> Batch:
+    origins = np.arange(len(events))
+    shapes = set(map(type, events))
+    if list in shapes:
+        arrays = [event if type(event) is list else (event,) for event in events]
+        origins = origins.repeat(list(map(len, arrays)))
+        events = list(itertools.chain.from_iterable(arrays))
+        shapes = set(map(type, events))
+
+    follows = None
+    if any([event.items for event in events]):  # noqa: C419 (a list is faster here than a generator)
+        baskets = [_basket(event) for event in events]
+        owners = np.arange(len(events)).repeat(list(map(len, baskets)))
+        events, origins = [events[owner] for owner in owners.tolist()], origins[owners]
+        items = list(itertools.chain.from_iterable(baskets))
+        follows = owners[1:] == owners[:-1]
+    else:
+        items = [event.item for event in events]
+
+    rows = np.zeros(len(events), ROW)
+    types = [event.type for event in events]
+    kinds = bytes(map(codes.get, types, itertools.repeat(UNKNOWN)))
+    rows["kind"] = np.frombuffer(kinds, np.uint8)
+    rows["origin"] = origins
+    rows["stamp"] = stamps_of([event.timestamp for event in events])
+    if follows is not None:
+        rows["follows"][1:] = follows
+    if received is not None:
+        rows["received"] = received[origins]
+    if ITEM in kinds:
+        rows["available"] = [_AVAILABILITY[event.available] for event in events]
+    notes = {}
+    if Unreadable in shapes:
+        notes = {row: event.fault for row, event in enumerate(events) if type(event) is Unreadable}
+        rows["problem"][list(notes)] = MALFORMED
+    ids = [event.user for event in events] + items + [event.id for event in events]
+    return make_batch(rows, _as_text(ids), types, notes)
+
+
+def _basket(event: Event) -> Sequence[Id | None]:
+    if not event.items:
+        return (event.item,)
+    return event.items if event.item is None or event.item in event.items else [event.item, *event.items]
+
+
+def _as_text(ids: list[Id | None]) -> pa.Array:
+    try:
+        return pa.array(ids, pa.large_string(), from_pandas=False)
+    except pa.ArrowTypeError:
+        return pa.array([None if value is None else str(value) for value in ids], pa.large_string())

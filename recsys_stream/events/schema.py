@@ -1,0 +1,83 @@
+"""The event as a shop writes it, and the limits on it. Imports neither numpy nor numba."""
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
+from numbers import Integral
+from typing import Annotated, Any
+from uuid import UUID
+
+import msgspec
+
+from recsys_stream.errors import InputError
+
+MAX_ID_BYTES = 256
+MAX_BASKET_ITEMS = 5_000
+MAX_MESSAGE_BYTES = 4 << 20
+
+# Codes are stored in checkpoints. Interactions are `CLICK` and above.
+UNKNOWN, ITEM, DELETE_ITEM, DELETE_USER = 0, 1, 2, 3
+CLICK, CART, PURCHASE, DISLIKE = 16, 17, 18, 19
+FIRST_CUSTOM, LAST_CUSTOM = 32, 255
+
+BUILT_IN_TYPES = {
+    "item": ITEM,
+    "delete_item": DELETE_ITEM,
+    "delete_user": DELETE_USER,
+    "click": CLICK,
+    "cart": CART,
+    "purchase": PURCHASE,
+    "dislike": DISLIKE,
+}
+
+Id = str | int
+
+
+class Event(msgspec.Struct, gc=False):
+    type: str
+    user: Id | None = None
+    item: Id | None = None
+    items: Annotated[list[Id], msgspec.Meta(max_length=MAX_BASKET_ITEMS)] | None = None
+    timestamp: Any = None
+    id: Id | None = None
+    available: bool | None = None
+
+
+def type_codes(custom_types: Iterable[str]) -> dict[str, int]:
+    return BUILT_IN_TYPES | {name: code for code, name in enumerate(custom_types, FIRST_CUSTOM)}
+
+
+def id_bytes(value: object) -> bytes:
+    """An id as it is stored: the integer 7 and the text "7" are one id."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if isinstance(value, Integral | UUID) and not isinstance(value, bool):
+        return str(value).encode()
+    raise InputError(f"an id is text or an integer, not {type(value).__name__}")
+
+
+def id_list(values: Iterable[object], name: str) -> list[bytes]:
+    if isinstance(values, str | bytes):
+        raise InputError(f"{name} is a list of ids, not one id")
+    return [id_bytes(value) for value in values]
+
+
+def plain_value(value: Any) -> Any:
+    """For encoders: numpy's and pandas' scalars and arrays as the Python values that they stand for."""
+    if isinstance(value, date):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"an event cannot hold a {type(value).__name__}")
+
+
+def epoch_number(timestamp: object) -> float:
+    """A timestamp as a number in whichever epoch unit. Text with no zone is UTC."""
+    if isinstance(timestamp, str):
+        if timestamp.replace(".", "", 1).isdecimal() and len(timestamp) != len("YYYYMMDD"):
+            return float(timestamp)
+        timestamp = datetime.fromisoformat(timestamp.strip())
+    if isinstance(timestamp, datetime):
+        return (timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)).timestamp()
+    if isinstance(timestamp, int | float) and not isinstance(timestamp, bool):
+        return float(timestamp)
+    raise ValueError("not a timestamp")

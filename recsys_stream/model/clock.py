@@ -1,0 +1,36 @@
+"""The model's own time and randomness. Both follow from the events alone."""
+
+from recsys_stream.events.hashing import scramble
+from recsys_stream.events.times import DAY_MS, NO_TIME
+from recsys_stream.jit import step
+from recsys_stream.model.layout import Model
+from recsys_stream.model.table import Record
+
+DAY = DAY_MS // 1000
+
+
+@step
+def advance(clock: Record, time: int) -> None:
+    """Never backwards, and by a day at most, so that old history followed by live events retires nobody."""
+    if time > clock.latest:
+        if clock.latest != NO_TIME:
+            clock.elapsed += min(time - clock.latest, DAY_MS)
+            clock.now = clock.elapsed // 1000
+        clock.latest = time
+
+
+@step
+def draw(model: Model) -> int:
+    """32 random bits."""
+    model.counts.draws += 1
+    return (scramble(model.counts.draws * 0x1E3779B97F4A7C15 + model.settings.seed) >> 16) & 0xFFFFFFFF
+
+
+@step
+def draw_below(model: Model, limit: int) -> int:
+    return (draw(model) * limit) >> 32
+
+
+@step
+def draw_share(model: Model) -> float:
+    return draw(model) * 2.0**-32

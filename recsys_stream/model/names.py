@@ -1,0 +1,70 @@
+"""Between ids and rows, for Python callers."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_stream.events.schema import MAX_ID_BYTES
+from recsys_stream.model import registry
+from recsys_stream.model.registry import RowNumbers
+from recsys_stream.model.state import State
+
+NO_ROWS = np.zeros(0, np.intp)
+_FEW = 200
+
+
+class Names:
+    """The users or the items. Hold the model still while calling, and while using the rows."""
+
+    def __init__(self, state: State, which: str) -> None:
+        self.table = f"{which}.rows"
+        self._state, self._which = state, which
+        self._registry = state.model[which]
+        self._extent, self._outbox = self._registry["rows"]["extent"], self._registry["outbox"]
+
+    def __len__(self) -> int:
+        return int(self._extent["live"])
+
+    def find(self, ids: Sequence[bytes]) -> RowNumbers:
+        """0 for an unknown id."""
+        if not ids:
+            return NO_ROWS
+        rows = np.empty(len(ids), np.intp)
+        bounds = np.array(list(itertools.accumulate(map(len, ids), initial=0)), np.int64)
+        registry.find_all(self._registry, np.frombuffer(b"".join(ids), np.uint8), bounds, rows)
+        return rows
+
+    def spell(self, rows: RowNumbers) -> list[bytes]:
+        text, bounds = np.empty(len(rows) * MAX_ID_BYTES, np.uint8), np.empty(len(rows) + 1, np.int64)
+        registry.spell_all(self._registry, rows, text, bounds)
+        if len(rows) < _FEW:
+            joined = text[: bounds[-1]].tobytes()
+            return [joined[start:end] for start, end in itertools.pairwise(bounds.tolist())]
+        ids = pa.Array.from_buffers(pa.large_binary(), len(rows), [None, pa.py_buffer(bounds), pa.py_buffer(text)])
+        return list(ids.to_numpy(zero_copy_only=False))
+
+    def extent(self) -> int:
+        """One more than the highest row."""
+        return int(self._extent["used"])
+
+    def live(self, rows: RowNumbers) -> RowNumbers:
+        return rows[self._state.rows(self.table)["name"]["size"][rows] > 0]
+
+    def take_touched(self, most: int) -> RowNumbers:
+        """Rows that have had an event since they were last taken, longest waiting first."""
+        rows = np.empty(most, np.intp)
+        return rows[: registry.dequeue(self._outbox, rows)]
+
+    def note_published(self, rows: RowNumbers) -> None:
+        self._state.room_for(f"{self._which}.outbox.unsent")["is_new"][rows] = False
+
+    def take_departed(self) -> list[bytes] | None:
+        """Ids removed since the last call, or None if there were more than could be noted."""
+        notes = self._state.rows(f"{self._which}.outbox.departed")[1:]
+        ids = [text[:size].tobytes() for size, text in zip(notes["size"].tolist(), notes["text"], strict=True)]
+        overflowed = self._outbox["overflowed"]
+        notes.view(np.uint8).fill(0)
+        self._outbox["overflowed"], self._outbox["departed"]["extent"]["used"] = False, 1
+        return None if overflowed else ids

@@ -1,0 +1,103 @@
+"""Frees the rows of ids that are idle, or the longest idle when a table is full."""
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model import recent_keys, registry
+from recsys_stream.model.clock import draw_below
+from recsys_stream.model.layout import REGULAR, UNAVAILABLE, Model
+from recsys_stream.model.registry import Registry
+from recsys_stream.model.table import Record, at, release, release_chain, spare
+
+# Why an item with no row may not simply come back.
+DELETED, RETIRED_UNAVAILABLE = 1, 2
+
+LAPS_PER_LIMIT = 32  # so an id outstays its idle limit by a 32nd at most
+MOST_ROWS_PER_EVENT = 512
+
+
+@routine
+def remove_user(model: Model, row: int) -> None:
+    user = at(model.users.rows, row)
+    release_chain(model.history, user.history)
+    if user.taste:
+        release(model.tastes, user.taste)
+    registry.remove(model.users, row)
+
+
+@routine
+def remove_item(model: Model, row: int) -> None:
+    if at(model.items.rows, row).flags & UNAVAILABLE:
+        recent_keys.remember(model.absent_items, registry.hash_of(model.items, row), RETIRED_UNAVAILABLE)
+    registry.remove(model.items, row)
+
+
+@step
+def make_room(model: Model) -> None:
+    """Leave room for all that one event can add."""
+    while not (registry.has_room(model.users) and spare(model.history) and spare(model.tastes)):
+        remove_user(model, _long_idle(model, model.users, model.user_sweep))
+    while not registry.has_room(model.items):
+        remove_item(model, _long_idle(model, model.items, model.item_sweep))
+
+
+@step
+def retire_idle(model: Model) -> None:
+    """Move a hand over each table at the pace of the clock, retiring the idle ids that it passes."""
+    settings, now = model.settings, model.clock.now
+    for _ in range(_rows_due(model, model.users, model.user_sweep, min(settings.user_idle, settings.visitor_idle))):
+        row = _turn(model.users, model.user_sweep)
+        user = at(model.users.rows, row)
+        limit = settings.user_idle if user.flags & REGULAR else min(settings.user_idle, settings.visitor_idle)
+        if user.name.size and now - user.seen > limit:
+            remove_user(model, row)
+    for _ in range(_rows_due(model, model.items, model.item_sweep, settings.item_idle)):
+        row = _turn(model.items, model.item_sweep)
+        item = at(model.items.rows, row)
+        if item.name.size and now - item.seen > settings.item_idle:
+            remove_item(model, row)
+
+
+@step
+def _rows_due(model: Model, ids: Registry, sweep: Record, limit: int) -> int:
+    rows, lap = ids.rows.extent.used - 1, limit * 1000 / LAPS_PER_LIMIT
+    waited = min(model.clock.elapsed - sweep.swept_at, lap)
+    if waited * rows < lap * min(rows, 32):  # some rows at a time are read faster than one
+        return 0
+    due = min(int(waited * rows / lap + 0.5), MOST_ROWS_PER_EVENT)
+    sweep.swept_at = model.clock.elapsed - waited + due * lap / max(rows, 1)
+    return due
+
+
+@step
+def _turn(ids: Registry, sweep: Record) -> int:
+    sweep.hand = sweep.hand + 1 if sweep.hand + 1 < ids.rows.extent.used else 1
+    return int(sweep.hand)
+
+
+@routine
+def _long_idle(model: Model, ids: Registry, sweep: Record) -> int:
+    """A row among the 3% or so that are idle the longest.
+
+    An exact order would cost every event a few cache misses and changed rows.
+    """
+    while True:
+        sweep.victim += 1
+        if sweep.victim >= ids.rows.extent.used or not sweep.threshold:
+            sweep.victim, sweep.threshold = 1, _idle_threshold(model, ids)
+        row = at(ids.rows, sweep.victim)
+        if row.name.size and row.touched <= sweep.threshold:
+            return int(sweep.victim)
+
+
+@step
+def _idle_threshold(model: Model, ids: Registry) -> int:
+    """The mean, over 8 samples of 32 rows, of the longest idle in each."""
+    total, rows = 0, ids.rows.extent.used - 1
+    for _sample in range(8):
+        oldest = model.counts.touches
+        for _ in range(32):
+            row = 1 + draw_below(model, rows)
+            while not at(ids.rows, row).name.size:
+                row = row % rows + 1
+            oldest = min(oldest, at(ids.rows, row).touched)
+        total += oldest
+    return total // 8

@@ -1,0 +1,165 @@
+"""A table of records in reserved memory, as kernels see it.
+
+The whole model is one numpy record, and a table is a field of it that holds the address of its
+rows. So a kernel is handed one pointer, and the rows' layout is known when it is compiled.
+Row 0 is never used, so 0 means none.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from recsys_stream.jit import intrinsic, step
+
+Record = Any
+Table = Any
+Field = tuple[str, Any] | tuple[str, Any, int | tuple[int, int]]
+
+CACHE_LINE = 64
+# Each reader of the marks clears its own bit.
+UNSAVED, UNPUBLISHED = 1, 2
+_CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)
+
+
+def record(*fields: Field) -> np.dtype[Any]:
+    """A record type whose wide fields start on cache lines."""
+    formats = [np.dtype((field[1], field[2]) if len(field) == 3 else field[1]) for field in fields]
+    offsets, end, widest = [], 0, 1
+    for kind in formats:
+        alignment = CACHE_LINE if kind.itemsize >= CACHE_LINE else kind.alignment
+        offsets.append(-(-end // alignment) * alignment)
+        end, widest = offsets[-1] + kind.itemsize, max(widest, alignment)
+    names = [field[0] for field in fields]
+    size = -(-end // widest) * widest
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size}, align=True)
+
+
+EXTENT = record(
+    ("used", "i8"),  # rows that were ever handed out, with row 0
+    ("live", "i8"),
+    ("free", "i8"),  # the first of a list of freed rows, linked by their `next`
+)
+
+
+def table(row: np.dtype[Any]) -> np.dtype[Any]:
+    # `row` is there to carry the rows' type.
+    return record(("address", "i8"), ("marks", "i8"), ("capacity", "i8"), ("extent", EXTENT), ("row", row))
+
+
+def _address(context: Any, builder: Any, kind: Any, value: Any, field: str, offset: Any) -> Any:
+    base = builder.load(cgutils.get_record_member(builder, value, kind.offset(field), cgutils.voidptr_t))
+    # A table never moves, so no store can change its address.
+    base.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return builder.gep(base, [offset])
+
+
+@intrinsic
+def _row(_: Any, table: Any, number: Any) -> Any:
+    row = table.typeof("row")
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        offset = builder.mul(values[1], values[1].type(row.size))
+        address = _address(context, builder, table, values[0], "address", offset)
+        return builder.bitcast(address, context.get_value_type(row))
+
+    return row(table, types.intp), build
+
+
+@intrinsic
+def mark(_: Any, table: Any, number: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = _address(context, builder, table, values[0], "marks", values[1])
+        builder.store(cgutils.int8_t(UNSAVED | UNPUBLISHED), address)
+
+    return types.void(table, types.intp), build
+
+
+@intrinsic
+def prefetch(_: Any, table: Any, number: Any) -> Any:
+    """Start loading a row. Any number is safe."""
+    size = table.typeof("row").size
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        int32 = cgutils.int32_t
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        row = _address(context, builder, table, values[0], "address", builder.mul(values[1], values[1].type(size)))
+        for line in range(0, size, CACHE_LINE):
+            builder.call(function, [builder.gep(row, [int32(line)]), int32(0), int32(3), int32(1)])
+
+    return types.void(table, types.intp), build
+
+
+@intrinsic
+def clear(_: Any, row: Any) -> Any:
+    def build(_context: Any, builder: Any, _: Any, values: Any) -> None:
+        cgutils.memset(builder, values[0], cgutils.intp_t(row.size), 0)
+
+    return types.void(row), build
+
+
+@intrinsic
+def is_raised(_: Any, flag: Any) -> Any:
+    """Read a one-byte array that another thread writes."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value = builder.load_atomic(context.make_array(flag)(context, builder, values[0]).data, "monotonic", 1)
+        return builder.icmp_unsigned("!=", value, value.type(0))
+
+    return types.boolean(flag), build
+
+
+@step
+def at(table: Table, number: int) -> Record:
+    """A row to read."""
+    if _CHECK_BOUNDS and not 0 <= number < table.capacity:
+        raise IndexError("the row is outside its table")
+    return _row(table, number)
+
+
+@step
+def edit(table: Table, number: int) -> Record:
+    """A row to change: it goes into the next checkpoint."""
+    mark(table, number)
+    return at(table, number)
+
+
+@step
+def spare(table: Table) -> int:
+    return int(table.capacity - 1 - table.extent.live)
+
+
+@step
+def allocate(table: Table) -> int:
+    """A zeroed row, but for its `generation` if it has one. The table must have one to spare."""
+    extent = table.extent
+    extent.live += 1
+    number = int(extent.free)
+    if number:
+        extent.free = at(table, number).next
+    else:
+        number = extent.used
+        extent.used += 1
+    edit(table, number).next = 0
+    return number
+
+
+@step
+def release(table: Table, number: int) -> None:
+    row = edit(table, number)
+    clear(row)
+    row.next = table.extent.free
+    table.extent.free = number
+    table.extent.live -= 1
+
+
+@step
+def release_chain(table: Table, number: int) -> None:
+    while number:
+        following = at(table, number).next
+        release(table, number)
+        number = following

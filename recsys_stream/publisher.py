@@ -1,0 +1,89 @@
+"""Sends events to Kafka, from a shop's backend. Does not import numba."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import msgspec
+
+from recsys_stream.errors import InputError
+from recsys_stream.events.schema import MAX_BASKET_ITEMS, MAX_ID_BYTES, Id, epoch_number, id_bytes, plain_value
+from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.sources.producer import Producer
+
+Items = Id | Iterable[Id]
+_encode = msgspec.json.Encoder(enc_hook=plain_value).encode
+
+
+class Publisher:
+    """Sending returns at once. `flush`, `close` and leaving a `with` block wait, and raise if an event was lost.
+
+    Keyword arguments go to kafka-python's `KafkaProducer`. Each method's further keyword arguments
+    become fields of the event, such as `timestamp` and `id`.
+    """
+
+    def __init__(self, url: str, **options: Any) -> None:
+        self._producer = Producer(KafkaAddress.parse(url), **options)
+
+    def click(self, user: Id, items: Items, **fields: Any) -> None:
+        self.interaction("click", user, items, **fields)
+
+    def cart(self, user: Id, items: Items, **fields: Any) -> None:
+        self.interaction("cart", user, items, **fields)
+
+    def purchase(self, user: Id, items: Items, **fields: Any) -> None:
+        self.interaction("purchase", user, items, **fields)
+
+    def dislike(self, user: Id, items: Items, **fields: Any) -> None:
+        self.interaction("dislike", user, items, **fields)
+
+    def interaction(self, type: str, user: Id, items: Items, **fields: Any) -> None:
+        """An event of any type under `weights`, about one item or several."""
+        if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+            self.send({"type": type, "user": user, "item": items, **fields})
+        else:
+            self.send({"type": type, "user": user, "items": list(items), **fields})
+
+    def item(self, item: Id, **fields: Any) -> None:
+        self.send({"type": "item", "item": item, **fields})
+
+    def delete_user(self, user: Id, **fields: Any) -> None:
+        self.send({"type": "delete_user", "user": user, **fields})
+
+    def delete_item(self, item: Id, **fields: Any) -> None:
+        self.send({"type": "delete_item", "item": item, **fields})
+
+    def send(self, event: Mapping[str, Any]) -> None:
+        """Any event. It is keyed by its user, or else its item, which keeps their events in order."""
+        ids = [_checked_id(event[name], name) for name in ("user", "item") if name in event]
+        if "items" in event:
+            if not 0 < len(event["items"]) <= MAX_BASKET_ITEMS:
+                raise InputError(f"an event has 1 to {MAX_BASKET_ITEMS:,} items, not {len(event['items']):,}")
+            ids += [_checked_id(item, "item") for item in event["items"]]
+        if not ids or "type" not in event:
+            raise InputError("an event needs a type, and a user or an item")
+        try:
+            if event.get("timestamp") is not None and not isinstance(event["timestamp"], int):
+                epoch_number(event["timestamp"])
+            message = _encode(event)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the event cannot be sent: {error}") from error
+        self._producer.send(message, ids[0])
+
+    def flush(self, timeout: float | None = None) -> None:
+        self._producer.flush(timeout)
+
+    def close(self, timeout: float | None = None) -> None:
+        self._producer.close(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _checked_id(value: object, name: str) -> bytes:
+    encoded = id_bytes(value)
+    if not 0 < len(encoded) <= MAX_ID_BYTES:
+        raise InputError(f"the {name} id has {len(encoded):,} bytes, and must have 1 to {MAX_ID_BYTES}")
+    return encoded

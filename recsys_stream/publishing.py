@@ -1,0 +1,118 @@
+"""Keeps the vectors in Redis in step with an engine.
+
+One event moves many rows, far more than Redis takes. So only its own user and item go out at once,
+and a sweep republishes the rest: idle users too, since the items under them keep moving.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from recsys_stream.model.engine import Engine
+from recsys_stream.model.names import Names
+from recsys_stream.model.registry import RowNumbers
+from recsys_stream.model.table import UNPUBLISHED
+from recsys_stream.store.vectors import KEYS_PER_WRITE, VectorWriter
+
+TRENDING_ITEMS = 200
+
+
+class Publication:
+    """Used by one thread. If a call fails, what it took is lost: start again with a new one."""
+
+    def __init__(self, engine: Engine, writer: VectorWriter) -> None:
+        self._engine, self._writer = engine, writer
+        self._misses, self._misses_made_good = 1, 0  # at the start, Redis may hold any key
+        self.vectors_written = 0
+        writer.begin(engine.id, engine.dim)
+
+    @property
+    def may_have_strangers(self) -> bool:
+        return self._misses > self._misses_made_good
+
+    def everything(self) -> Iterator[None]:
+        """Make Redis hold exactly the engine's ids and vectors. Yields after each write."""
+        yield from self.remove_strangers()
+        yield from self.sweep_items(changed_only=False)
+        yield from self.sweep_users()
+
+    def finish(self, positions: Mapping[str, Any]) -> None:
+        """Publish everything, for an engine that has stopped learning."""
+        self._writer.write_positions(positions)
+        self.send_fresh()
+        for _ in self.everything():
+            pass
+        self.send_fallbacks()
+        self._writer.write_progress(self._engine.summary()["events_learned"])
+
+    def send_fresh(self) -> bool:
+        """Write some of what events have touched, and remove what has left. Returns whether that was all."""
+        engine, was_all = self._engine, True
+        for names in (engine.items, engine.users):
+            with engine.still:
+                departed, touched = names.take_departed(), names.take_touched(KEYS_PER_WRITE)
+            self._misses += departed is None
+            self._remove_unknown(names, departed or [])
+            self._write(names, touched)
+            was_all &= len(touched) < KEYS_PER_WRITE
+        return was_all
+
+    def send_fallbacks(self) -> None:
+        with self._engine.still:
+            guest, trending = self._engine.user_vectors(np.zeros(1, np.intp)), self._engine.trending(TRENDING_ITEMS)
+        self._writer.write_fallbacks(guest, trending)
+
+    def sweep_items(self, changed_only: bool) -> Iterator[None]:
+        engine = self._engine
+        with engine.still:
+            changed = engine.state.take_marked(engine.items.table, UNPUBLISHED)
+        rows = changed if changed_only else np.arange(engine.items.extent())
+        for start in range(0, len(rows), KEYS_PER_WRITE):
+            self._write(engine.items, rows[start : start + KEYS_PER_WRITE])
+            yield
+
+    def sweep_users(self) -> Iterator[None]:
+        end = self._engine.users.extent()
+        for start in range(0, end, KEYS_PER_WRITE):
+            self._write(self._engine.users, np.arange(start, min(start + KEYS_PER_WRITE, end)))
+            yield
+
+    def remove_strangers(self) -> Iterator[None]:
+        """Remove the keys that the engine does not know."""
+        if not self.may_have_strangers:
+            return
+        engine, writer, misses = self._engine, self._writer, self._misses
+        for names, pages in ((engine.items, writer.published_items()), (engine.users, writer.published_users())):
+            for ids in pages:
+                self._remove_unknown(names, ids)
+                yield
+        self._misses_made_good = misses
+
+    def _remove_unknown(self, names: Names, ids: list[bytes]) -> None:
+        if not ids:
+            return
+        with self._engine.still:
+            rows = names.find(ids)
+            names.note_published(rows)
+        gone = [ids[place] for place in np.flatnonzero(rows == 0).tolist()]
+        remove = self._writer.remove_users if names is self._engine.users else self._writer.remove_items
+        for start in range(0, len(gone), KEYS_PER_WRITE):
+            remove(gone[start : start + KEYS_PER_WRITE])
+
+    def _write(self, names: Names, rows: RowNumbers) -> None:
+        engine = self._engine
+        if not len(rows):
+            return
+        with engine.still:
+            rows = names.live(rows)
+            names.note_published(rows)
+            ids = names.spell(rows)
+            is_users = names is engine.users
+            vectors = engine.user_vectors(rows) if is_users else engine.item_vectors(rows)
+            unavailable = [] if is_users else [ids[place] for place in np.flatnonzero(engine.unavailable(rows))]
+        if ids and is_users:
+            self._writer.write_users(ids, vectors)
+        elif ids:
+            self._writer.write_items(ids, vectors, unavailable)
+        self.vectors_written += len(ids)

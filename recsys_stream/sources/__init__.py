@@ -1,0 +1,1 @@
+"""Where events come from: Kafka topics and files, read as batches with their positions."""

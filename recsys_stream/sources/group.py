@@ -1,0 +1,48 @@
+"""A consumer group whose offsets mirror the checkpoint, for lag monitors. Reading never starts from them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
+from kafka.errors import GroupAuthorizationFailedError, KafkaError
+
+from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.sources.base import Positions
+from recsys_stream.sources.kafka import position_key
+
+
+class Group:
+    def __init__(self, address: KafkaAddress, name: str) -> None:
+        self.name, self._address = name, address
+        self._admin: Any = None
+
+    def has_offsets(self) -> bool:
+        with self._calling() as admin, contextlib.suppress(GroupAuthorizationFailedError):
+            offsets = admin.list_group_offsets(self.name)[self.name]
+            return any(part.topic in self._address.topics and found.offset > 0 for part, found in offsets.items())
+        return False
+
+    def mirror(self, positions: Positions) -> None:
+        offsets = {
+            TopicPartition(topic, int(partition)): OffsetAndMetadata(offset, "", -1)
+            for topic in self._address.topics
+            for partition, offset in positions.get(position_key(topic), {}).get("offsets", {}).items()
+        }
+        if offsets:
+            with self._calling() as admin:
+                admin.alter_group_offsets(self.name, offsets)
+
+    def close(self) -> None:
+        admin, self._admin = self._admin, None
+        if admin is not None:
+            admin.close()
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[Any]:
+        try:
+            self._admin = self._admin or KafkaAdminClient(**self._address.client_options())
+            yield self._admin
+        except KafkaError as error:
+            self.close()
+            raise self._address.outage(error) from error

@@ -1,0 +1,1 @@
+"""Checkpoints in Redis or a directory, the lease on them, and the vectors that readers see."""

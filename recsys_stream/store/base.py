@@ -1,0 +1,68 @@
+"""What checkpoints need of a place to be kept."""
+
+import re
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Protocol
+
+from recsys_stream.errors import RecsysError, SettingsError
+
+DEFAULT_PREFIX = "recsys"
+REDIS_SCHEMES = ("redis://", "rediss://", "redis+sentinel://", "rediss+sentinel://", "unix://")
+RENEW_SECONDS = 0.5
+
+Location = str | PathLike[str]
+
+
+class FencedError(RecsysError):
+    """A write was refused: the lease is another's, or the store does not hold the expected checkpoint."""
+
+
+class Store(Protocol):
+    """Any method may raise `OutageError`. Writes raise `FencedError` unless the lease is held."""
+
+    def acquire(self) -> bool:
+        """Take or renew the lease. To keep it, call again every `RENEW_SECONDS`."""
+
+    def release(self) -> None: ...
+
+    def read_manifest(self) -> bytes | None: ...
+
+    def head(self) -> str | None:
+        """The id of the newest committed generation."""
+
+    def commit(self, manifest: bytes, head: str, parent: str | None) -> None:
+        """Swap the manifest atomically, if the newest generation is still `parent`."""
+
+    def read_piece(self, name: str) -> bytes | None: ...
+
+    def write_piece(self, name: str, piece: bytes) -> None: ...
+
+    def piece_names(self) -> set[str]: ...
+
+    def drop_pieces(self, names: Iterable[str]) -> None: ...
+
+    def holds_traces(self) -> bool:
+        """Whether a checkpoint was ever committed here, as far as can be seen without its manifest."""
+
+    def close(self) -> None: ...
+
+
+def is_redis(location: Location) -> bool:
+    return isinstance(location, str) and location.startswith(REDIS_SCHEMES)
+
+
+def checked_prefix(prefix: str) -> str:
+    # No colon, so that one model's keys are never among another's.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", prefix):
+        raise SettingsError(f"a prefix is made of letters, digits, '_', '.' and '-', which {prefix!r} is not")
+    return prefix
+
+
+def checked_directory(location: Location) -> Path:
+    if "://" in str(location) or not str(location):
+        raise SettingsError(f"a store is a directory or a URL that starts with {', '.join(REDIS_SCHEMES)}")
+    if isinstance(location, str) and re.fullmatch(r"[\w.-]+:\d+(/\d+)?", location):
+        raise SettingsError(f"write the store as redis://{location}, or as ./{location} for a directory")
+    return Path(location)

@@ -1,0 +1,155 @@
+"""A connection to the Redis primary that holds one model: alone, behind Sentinel, or in a cluster."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from recsys_stream.errors import OutageError, SettingsError
+from recsys_stream.store.base import REDIS_SCHEMES, FencedError, checked_prefix, is_redis
+
+TIMEOUT_SECONDS = 5
+SENTINEL_TIMEOUT_SECONDS = 0.5
+
+_URL = re.compile(
+    r"(?P<scheme>rediss?)(?P<sentinel>\+sentinel)?://(?P<login>.*@)?(?P<hosts>[^/?]*)(?P<rest>.*)", re.DOTALL
+)
+_FORMS = "redis://[[user]:password@]host:port[/db] or redis+sentinel://[[user]:password@]host:port,host:port/name[/db]"
+
+
+class Keys:
+    def __init__(self, prefix: str) -> None:
+        base = f"{prefix}:".encode()
+        self.user, self.item = base + b"user:", base + b"item:"  # followed by an id
+        self.guest = base + b"guest"
+        self.trending = base + b"trending"
+        self.unavailable = base + b"unavailable"
+        self.meta = base + b"meta"
+        self.items = base + b"items"
+        self.changes = base + b"changes"
+        self.lease = base + b"lease"
+        self.checkpoint = base + b"checkpoint"
+        self.pieces = base + b"checkpoint:pieces"
+        self.piece = base + b"checkpoint:piece:"  # followed by a name
+
+
+class Primary(NamedTuple):
+    client: Any
+    keys: Keys
+
+
+class Connection:
+    """Connects on first use, and looks for the primary again after any fault."""
+
+    def __init__(self, url: str, prefix: str) -> None:
+        if not is_redis(url):
+            raise SettingsError(f"a Redis URL starts with {', '.join(REDIS_SCHEMES)}")
+        self._prefix = checked_prefix(prefix)
+        self._primary: Primary | None = None
+        self._finding = threading.Lock()
+        self._service: str | None = None
+        try:
+            self._seeds, where = self._parse(url)
+        except (ValueError, TypeError, redis.RedisError):
+            # The library's message may quote a part of the password.
+            raise SettingsError(f"the Redis URL is malformed; it reads {_FORMS}") from None
+        self._name = f"Redis at {where}"
+
+    def __str__(self) -> str:
+        return self._name
+
+    @property
+    def is_open(self) -> bool:
+        return self._primary is not None
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[Primary]:
+        """Turns the client's errors into ours."""
+        try:
+            yield self._primary or self._connect()
+        except redis.RedisError as error:
+            raise self.failure(error) from error
+
+    def failure(self, error: redis.RedisError) -> Exception:
+        if str(error).startswith("FENCED"):
+            return FencedError(f"{self} refused a write: {str(error).removeprefix('FENCED ')}")
+        if not isinstance(error, redis.OutOfMemoryError):
+            self._primary = None
+        if isinstance(error, redis.AuthenticationError):
+            return OutageError(f"{self} refused the user name or password")
+        return OutageError(f"cannot use {self}: {str(error).partition(chr(10))[0][:200]}")
+
+    def close(self) -> None:
+        primary, self._primary = self._primary, None
+        if primary:
+            primary.client.connection_pool.disconnect()
+
+    def _parse(self, url: str) -> tuple[list[dict[str, Any]], str]:
+        """The client's options for each host in the URL, and a name for them that holds no secret."""
+        found = _URL.fullmatch(url)
+        if found is None:
+            urls, where = [url], urlsplit(url).path
+        else:
+            rest, where = found["rest"], found["hosts"]
+            if found["sentinel"]:
+                self._service, rest = re.match(r"/?([^/?]*)(.*)", rest, re.DOTALL).groups()  # type: ignore[union-attr]
+            if (
+                self._service == ""
+                or re.search(r"[/?#]", found["login"] or "")
+                or not re.fullmatch(r"(/\d*)?(\?.*)?", rest)
+            ):
+                raise ValueError
+            urls = [f"{found['scheme']}://{found['login'] or ''}{host}{rest}" for host in where.split(",")]
+        # No retries, so that no command is ever sent twice behind our back.
+        defaults = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS, "protocol": 2}
+        seeds = [defaults | {"retry": Retry(NoBackoff(), 0)} | parse_url(one) for one in urls]  # type: ignore[no-untyped-call]
+        self._sentinel_password = [seed.pop("sentinel_password", None) for seed in seeds][-1]
+        redis.ConnectionPool(**seeds[0]).make_connection()  # finds unknown options, without connecting
+        return seeds, where
+
+    def _connect(self) -> Primary:
+        with self._finding:
+            if self._primary is None:
+                for seed in self._seeds[:-1]:
+                    with contextlib.suppress(redis.RedisError):
+                        self._primary = self._find_primary(seed)
+                        return self._primary
+                self._primary = self._find_primary(self._seeds[-1])
+            return self._primary
+
+    def _find_primary(self, seed: dict[str, Any]) -> Primary:
+        if self._service:
+            login = {"username": None, "password": self._sentinel_password, "db": 0}
+            quick = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], SENTINEL_TIMEOUT_SECONDS)
+            with _client(seed | login | quick) as sentinel:
+                address = sentinel.sentinel_get_master_addr_by_name(self._service, return_responses=True)
+            if not address:
+                raise redis.ConnectionError(f"Sentinel knows no primary named {self._service}")
+            return Primary(_client(seed | _host(*address)), Keys(self._prefix))
+        client = _client(seed)
+        try:
+            slots = client.execute_command("CLUSTER", "SLOTS")
+        except redis.ResponseError:
+            return Primary(client, Keys(self._prefix))
+        # The prefix is a hash tag, so one node holds all of a model's keys and can run its scripts.
+        keys = Keys(f"{{{self._prefix}}}")
+        slot = redis.crc.key_slot(keys.meta)
+        for first, last, (host, port, *_), *_ in slots:
+            if first <= slot <= last:
+                return Primary(_client(seed | _host(host or seed["host"], port)), keys)
+        raise redis.ConnectionError("no node of the cluster serves this prefix")
+
+
+def _client(options: dict[str, Any]) -> Any:
+    return redis.Redis.from_pool(redis.ConnectionPool(**options))
+
+
+def _host(host: str | bytes, port: int | bytes) -> dict[str, Any]:
+    return {"host": host.decode() if isinstance(host, bytes) else host, "port": int(port)}

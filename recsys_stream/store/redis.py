@@ -1,0 +1,122 @@
+"""Checkpoints in Redis, with every write fenced by the lease."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from recsys_stream.store.connection import Connection, Keys
+
+LEASE_MS = 3000
+
+# The lease has no TTL, which would let `volatile-*` policies evict it. It holds its own end instead.
+_ACQUIRE = """#!lua flags=allow-oom
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local lease = redis.call('HMGET', KEYS[1], 'owner', 'until')
+if lease[1] and lease[1] ~= ARGV[1] and tonumber(lease[2]) > now then return 0 end
+redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'until', string.format('%.0f', now + ARGV[2]))
+return 1
+"""
+_RELEASE = """#!lua flags=allow-oom
+if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('DEL', KEYS[1]) end
+"""
+
+
+def fenced(body: str, *, frees_memory: bool = False) -> str:
+    """A script that runs only for the lease's owner. Its own keys and arguments start at 2.
+
+    A full Redis refuses the whole script, and so never stops one halfway.
+    """
+    return f"""#!lua{" flags=allow-oom" if frees_memory else ""}
+if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then
+  return redis.error_reply('FENCED this process does not hold the lease')
+end
+{body}"""
+
+
+_COMMIT = fenced("""
+local head = redis.call('HGET', KEYS[2], 'head') or ''
+if head ~= ARGV[3] and head ~= ARGV[4] then
+  return redis.error_reply('FENCED it holds another checkpoint than was expected')
+end
+redis.call('HSET', KEYS[2], 'manifest', ARGV[2], 'head', ARGV[3])
+redis.call('HSET', KEYS[3], 'committed', 1)
+""")
+_WRITE_PIECE = fenced("""
+redis.call('HSET', KEYS[2], ARGV[2], 1)
+redis.call('SET', KEYS[3], ARGV[3])
+""")
+_DROP_PIECES = fenced(
+    """
+for at = 2, #ARGV do
+  redis.call('DEL', KEYS[at + 1])
+  redis.call('HDEL', KEYS[2], ARGV[at])
+end
+""",
+    frees_memory=True,
+)
+
+
+class RedisStore:
+    def __init__(self, url: str, prefix: str) -> None:
+        self.connection = Connection(url, prefix)
+        self._name = f"{self.connection} (prefix {prefix})"
+        self._owner = secrets.token_hex(16)
+        self._scripts: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        return self._name
+
+    @property
+    def keys(self) -> Keys:
+        with self.connection.calling() as (_, keys):
+            return keys
+
+    def run(self, script: str, keys: Sequence[bytes] = (), arguments: Sequence[bytes | str | int | float] = ()) -> Any:
+        """Run a script that takes the lease and its owner first."""
+        with self.connection.calling() as (client, model_keys):
+            if script not in self._scripts:
+                self._scripts[script] = client.register_script(script)
+            return self._scripts[script]([model_keys.lease, *keys], [self._owner, *arguments], client)
+
+    def acquire(self) -> bool:
+        return bool(self.run(_ACQUIRE, (), [LEASE_MS]))
+
+    def release(self) -> None:
+        self.run(_RELEASE)
+
+    def read_manifest(self) -> bytes | None:
+        with self.connection.calling() as (client, keys):
+            manifest: bytes | None = client.hget(keys.checkpoint, "manifest")
+            return manifest
+
+    def head(self) -> str | None:
+        with self.connection.calling() as (client, keys):
+            head = client.hget(keys.checkpoint, "head")
+            return None if head is None else str(head, "ascii")
+
+    def commit(self, manifest: bytes, head: str, parent: str | None) -> None:
+        self.run(_COMMIT, [self.keys.checkpoint, self.keys.pieces], [manifest, head, parent or ""])
+
+    def read_piece(self, name: str) -> bytes | None:
+        with self.connection.calling() as (client, keys):
+            piece: bytes | None = client.get(keys.piece + name.encode())
+            return piece
+
+    def write_piece(self, name: str, piece: bytes) -> None:
+        self.run(_WRITE_PIECE, [self.keys.pieces, self.keys.piece + name.encode()], [name, piece])
+
+    def piece_names(self) -> set[str]:
+        with self.connection.calling() as (client, keys):
+            return {name.decode() for name in client.hkeys(keys.pieces)} - {"committed"}
+
+    def drop_pieces(self, names: Iterable[str]) -> None:
+        names, keys = list(names), self.keys
+        self.run(_DROP_PIECES, [keys.pieces, *(keys.piece + name.encode() for name in names)], names)
+
+    def holds_traces(self) -> bool:
+        with self.connection.calling() as (client, keys):
+            return bool(client.hexists(keys.pieces, "committed") or client.exists(keys.meta))
+
+    def close(self) -> None:
+        self.connection.close()

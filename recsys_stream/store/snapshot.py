@@ -1,0 +1,148 @@
+"""Which rows go into a checkpoint: the changed ones, and the next slice of a rolling copy of all.
+
+The slice is at least as large as the changes, so a lap of it bounds what a restore must read, and
+nothing is ever compacted.
+"""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys_stream.store.format import PIECE_BYTES, Array, Cursor, Generation, Manifest, Segment, encode_piece
+
+LAP_SECONDS = 20 * 60
+_NUMBER = np.dtype("<u4")
+
+Selection = range | NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a checkpoint holds."""
+
+    model: str
+    arrays: Mapping[str, NDArray[Any]]  # the rows in use
+    changed: Mapping[str, NDArray[np.intp]]  # row numbers, in order, since the previous snapshot
+    settings: dict[str, Any]
+    summary: dict[str, int]
+    positions: dict[str, dict[str, Any]]
+
+
+class Snapshot:
+    """One generation. It reads the live arrays, which must not change until it is copied or written."""
+
+    def __init__(self, contents: Contents, previous: Manifest | None, sequence: int) -> None:
+        """With no `previous` manifest, it holds everything."""
+        self.contents = contents
+        now = int(time.time() * 1000)
+        start = previous.cursor if previous else (0, 0, 0)
+        lap_share = (now - previous.written_at) / 1000 / LAP_SECONDS if previous else 1.0
+        selections, end = _select(contents, start, lap_share)
+        self.size = sum(len(rows) * contents.arrays[name].itemsize for name, rows in selections)
+        self._plan = list(_into_pieces(contents.arrays, selections))
+        self._copy: list[tuple[str, bytes]] | None = None
+
+        self._generation = Generation(secrets.token_hex(8), len(self._plan), start)
+        generations = [*(previous.generations if previous else []), self._generation]
+        a_lap_ago = (end[0] - 1, *end[1:])
+        oldest_needed = max(number for number, generation in enumerate(generations) if generation.start <= a_lap_ago)
+        arrays = {name: Array(layout_of(rows.dtype), len(rows)) for name, rows in contents.arrays.items()}
+        self.manifest = Manifest(
+            contents.model,
+            sequence,
+            now,
+            generations[oldest_needed:],
+            end,
+            arrays,
+            contents.settings,
+            contents.summary,
+            contents.positions,
+        )
+
+    def copy(self) -> None:
+        self._copy = list(self._encode())
+
+    def pieces(self) -> Iterable[tuple[str, bytes]]:
+        return self._encode() if self._copy is None else self._copy
+
+    def _encode(self) -> Iterator[tuple[str, bytes]]:
+        for name, parts in zip(self._generation.piece_names(), self._plan, strict=True):
+            yield (
+                name,
+                encode_piece(name, [_segment(array, self.contents.arrays[array], rows) for array, rows in parts]),
+            )
+
+
+def layout_of(dtype: np.dtype[Any]) -> str:
+    return hashlib.sha256(repr(dtype.descr).encode()).hexdigest()[:12]
+
+
+def apply(segment: Segment, array: NDArray[Any]) -> NDArray[np.intp]:
+    """Put a segment's rows in their places, and return their numbers."""
+    target = _as_bytes(array)
+    rows = np.frombuffer(segment.rows, np.uint8).reshape(-1, array.itemsize)
+    if len(segment.numbers):
+        numbers = np.frombuffer(segment.numbers, _NUMBER).astype(np.intp)
+        target[numbers] = rows
+        return numbers
+    target[segment.first : segment.first + len(rows)] = rows
+    return np.arange(segment.first, segment.first + len(rows))
+
+
+def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    # numpy copies records field by field, which is slow and leaves their padding undefined.
+    return array.view(np.uint8).reshape(len(array), array.itemsize)
+
+
+def _segment(name: str, array: NDArray[Any], rows: Selection) -> Segment:
+    if isinstance(rows, range):
+        return Segment(name, rows.start, memoryview(b""), _as_bytes(array)[rows.start : rows.stop].ravel().data)
+    return Segment(name, 0, rows.astype(_NUMBER).view(np.uint8).data, _as_bytes(array).take(rows, axis=0).ravel().data)
+
+
+def _select(contents: Contents, start: Cursor, lap_share: float) -> tuple[list[tuple[str, Selection]], Cursor]:
+    arrays = contents.arrays
+    total = sum(rows.nbytes for rows in arrays.values())
+    changed = sum(len(numbers) * arrays[name].itemsize for name, numbers in contents.changed.items())
+    budget = max(changed, int(total * lap_share), 1)
+    if changed + budget >= total:
+        return [(name, range(len(rows))) for name, rows in arrays.items()], (start[0] + 1, *start[1:])
+
+    names = list(arrays)
+    selections: list[tuple[str, Selection]] = []
+    left_over = dict(contents.changed)
+    lap, number, row = start
+    while budget > 0:
+        name = names[number]
+        stop = min(len(arrays[name]), row - budget // -arrays[name].itemsize)
+        selections.append((name, range(row, stop)))
+        left_over[name] = left_over[name][(left_over[name] < row) | (left_over[name] >= stop)]
+        budget -= (stop - row) * arrays[name].itemsize
+        row = stop
+        if stop == len(arrays[name]):
+            lap, number, row = lap + (number + 1) // len(names), (number + 1) % len(names), 0
+    return [*selections, *left_over.items()], (lap, number, row)
+
+
+def _into_pieces(
+    arrays: Mapping[str, NDArray[Any]], selections: list[tuple[str, Selection]]
+) -> Iterator[list[tuple[str, Selection]]]:
+    piece: list[tuple[str, Selection]] = []
+    room = PIECE_BYTES
+    for name, rows in selections:
+        while len(rows):
+            fitting = max(room // arrays[name].itemsize, 1)
+            piece.append((name, rows[:fitting]))
+            room -= len(rows[:fitting]) * arrays[name].itemsize
+            rows = rows[fitting:]
+            if len(rows) or room <= 0:
+                yield piece
+                piece, room = [], PIECE_BYTES
+    if piece:
+        yield piece
