@@ -54,3 +54,13 @@ def kafka_jars() -> Path:
         subprocess.run([maven, "-q", "-B", "-f", KAFKA_POM, COPY_JARS, f"-DoutputDirectory={jars}"], check=True)
         shutil.copy(KAFKA_POM, fetched_for)
     return jars
+
+
+def valkey_server() -> str:
+    own = CACHE / "valkey" / "bin" / "valkey-server"
+    if not own.exists() and not shutil.which("valkey-server") and shutil.which("micromamba"):
+        print("Installing valkey-server", file=sys.stderr)
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", CACHE / "valkey", "-c", "conda-forge", "valkey-server"], check=True
+        )
+    return str(own) if own.exists() else program("valkey-server", apt="valkey-server", brew="valkey")

@@ -10,7 +10,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import kafka
 import redis
@@ -21,6 +21,7 @@ from recsys_stream.errors import RecsysError
 
 KAFKA_IMAGE = "apache/kafka:4.2.0"
 REDIS_IMAGE = "redis:7.4"
+VALKEY_IMAGE = "valkey/valkey:8"
 
 
 class Service(ABC):
@@ -59,15 +60,18 @@ class Service(ABC):
 
 
 class Redis(Service):
-    def __init__(self, *options: str, port: int = 0) -> None:
+    def __init__(self, *options: str, port: int = 0, valkey: bool = False, local: bool = False) -> None:
+        """`local` is for a server that needs this machine's files or must reach other servers."""
         super().__init__(port)
         self.url = f"redis://{self.address}"
-        self.client = redis.Redis.from_url(self.url)
+        self.client: Any = redis.Redis.from_url(self.url)
         arguments = ["--port", str(self.port), "--save", "", *options]
-        if docker_runs():
-            self.server = Container(REDIS_IMAGE, self.port, {}, ["redis-server", *arguments])
+        if docker_runs() and not local:
+            self.server = Container(VALKEY_IMAGE if valkey else REDIS_IMAGE, self.port, {}, arguments)
         else:
-            self.server = Process([install.redis_server(), "--bind", "127.0.0.1", *arguments], self.folder)
+            (self.folder / "redis.conf").touch()  # Sentinel keeps its state there
+            program = install.valkey_server() if valkey else install.redis_server()
+            self.server = Process([program, "redis.conf", "--bind", "127.0.0.1", *arguments], self.folder)
 
     def answers(self) -> bool:
         try:

@@ -12,12 +12,14 @@ from recsys_stream.model.names import NO_ROWS
 
 log = logging.getLogger(__name__)
 
+SLOW_TO_COMPILE = ("learn_rows", "best_items")
+
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
     given = False
 
-    def on_start(self, _: Any) -> None:
-        if not self.given:
+    def on_start(self, compiling: Any) -> None:
+        if not self.given and compiling.data["dispatcher"].py_func.__name__ in SLOW_TO_COMPILE:
             self.given = True
             log.info("compiling for this CPU, which takes about half a minute and is kept for later runs")
 
@@ -39,3 +41,5 @@ def warm_up(engine: Engine) -> None:
             names.find([b""])
             names.spell(NO_ROWS)
             names.take_touched(0)
+        for name in engine.state.arrays():
+            engine.state.reindex(name, NO_ROWS)

@@ -1,13 +1,14 @@
 """A consumer group whose offsets mirror the checkpoint, for lag monitors. Reading never starts from them."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
-from kafka.errors import GroupAuthorizationFailedError, KafkaError
+from kafka.errors import BrokerResponseError, GroupAuthorizationFailedError, KafkaError, RetriableError
 
-from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.sources.address import CALL_TIMEOUT_MS, KafkaAddress
 from recsys_stream.sources.base import Positions
 from recsys_stream.sources.kafka import position_key
 
@@ -18,10 +19,20 @@ class Group:
         self._admin: Any = None
 
     def has_offsets(self) -> bool:
-        with self._calling() as admin, contextlib.suppress(GroupAuthorizationFailedError):
-            offsets = admin.list_group_offsets(self.name)[self.name]
-            return any(part.topic in self._address.topics and found.offset > 0 for part, found in offsets.items())
-        return False
+        deadline = time.monotonic() + CALL_TIMEOUT_MS / 1000 * 3
+        with self._calling() as admin:
+            while True:
+                try:
+                    offsets = admin.list_group_offsets(self.name)[self.name]
+                except GroupAuthorizationFailedError:
+                    return False
+                except BrokerResponseError as error:
+                    # On a new cluster, the first question about a group is what creates its coordinator.
+                    if not isinstance(error, RetriableError) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
+                else:
+                    return any(part.topic in self._address.topics and at.offset > 0 for part, at in offsets.items())
 
     def mirror(self, positions: Positions) -> None:
         offsets = {

@@ -1,0 +1,178 @@
+"""Drives the product from outside, as an operator or another service does."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+from kafka import KafkaProducer
+from prometheus_client.parser import text_string_to_metric_families
+
+from devtools.servers import wait_until
+from recsys_stream import Recommender
+from recsys_stream.errors import RecsysError
+from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.store.checkpoints import require_manifest
+from recsys_stream.store.open import open_store
+
+COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
+
+
+def command(*arguments, status=0, env=None):
+    run = subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=280
+    )
+    assert run.returncode == status, run.stderr
+    assert "Traceback" not in run.stderr
+    return run
+
+
+def command_json(*arguments, **options):
+    return json.loads(command(*arguments, "--json", **options).stdout)
+
+
+def drain(source, store, prefix, *flags, **options):
+    """Runs the daemon to the source's end, and returns its status."""
+    place = ["--source", source, "--store", store, "--prefix", prefix]
+    return command_json("run", *place, "--http", "off", "--until-end", *flags, **options)
+
+
+class Daemon:
+    def __init__(self, *flags, env=None):
+        arguments = [COMMAND, "run", "--http", "127.0.0.1:0", *map(str, flags)]
+        self.process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {}))
+        self.log = ""
+        self._reading = threading.Thread(target=self._read_log, daemon=True)
+        self._reading.start()
+
+    def _read_log(self):
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log += line
+
+    def wait_for(self, condition, what="the condition", seconds=90):
+        def met():
+            assert self.process.poll() is None, f"the daemon ended:\n{self.log}"
+            return condition()
+
+        wait_until(met, seconds, what)
+        return self
+
+    def wait_for_log(self, text):
+        return self.wait_for(lambda: text in self.log, f"{text!r} in the log")
+
+    def wait_for_metric(self, name, value):
+        return self.wait_for(lambda: self.metrics().get(name) == value, f"{name} to be {value}")
+
+    def wait_for_events(self, count):
+        return self.wait_for_metric("recsys_events_learned_total", count)
+
+    @property
+    def url(self):
+        self.wait_for_log("listening on")
+        return re.search(r"http://[\d.]+:\d+", self.log)[0]
+
+    def get(self, path, body=None, **headers):
+        try:
+            with urllib.request.urlopen(urllib.request.Request(self.url + path, body, headers), timeout=30) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+
+    def metrics(self):
+        samples = (
+            sample for family in text_string_to_metric_families(self.get("/metrics")[1]) for sample in family.samples
+        )
+        return {":".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
+
+    def ended(self):
+        status = self.process.wait(60)
+        self._reading.join()
+        return status
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.ended() == 0, self.log
+        assert "Traceback" not in self.log
+
+    def kill(self):
+        self.process.kill()
+        self.ended()
+
+
+@contextlib.contextmanager
+def producer(topic, **options):
+    """A plain kafka-python producer. Gives it, and the topic's name."""
+    address = KafkaAddress.parse(topic)
+    client = KafkaProducer(**{"bootstrap_servers": address.servers, "linger_ms": 20, "batch_size": 1 << 18} | options)
+    try:
+        yield client, address.topics[0]
+        client.flush()
+    finally:
+        client.close()
+
+
+def send(topic, events, **options):
+    """Bytes go as they are, and anything else as JSON, keyed by its user."""
+    with producer(topic, **options) as (client, name):
+        for event in events.to_pylist() if hasattr(events, "to_pylist") else events:
+            key = event.get("user") if isinstance(event, dict) else None
+            value = event if event is None or isinstance(event, bytes) else json.dumps(event).encode()
+            client.send(name, value, str(key).encode())
+
+
+def send_in_arrays(topic, table, size=100):
+    events = table.to_pylist()
+    send(topic, [events[start : start + size] for start in range(0, len(events), size)])
+
+
+def click(user, item, timestamp=None, **fields):
+    return {"type": "click", "user": user, "item": item, "timestamp": timestamp} | fields
+
+
+def learned(events, **settings):
+    model = Recommender(**settings)
+    model.learn(events)
+    return model
+
+
+def fingerprint(model, but=()):
+    """Of every byte of a model's state."""
+    arrays = model._durable.engine.state.arrays()
+    return {name: hashlib.sha1(rows.view(np.uint8)).hexdigest() for name, rows in arrays.items() if name not in but}
+
+
+def checkpointed(store, prefix):
+    """The stored model's counts, or nothing while there is none."""
+    with contextlib.closing(open_store(store, prefix)) as opened, contextlib.suppress(RecsysError):
+        return require_manifest(opened).summary
+    return {}
+
+
+def published(client, prefix, kind):
+    keys = list(client.scan_iter(f"{prefix}:{kind}:*", 5000))
+    vectors = [client.get(key) for key in keys] if len(keys) < 50 else client.mget(keys)
+    found = zip(keys, vectors, strict=True)
+    return {key.decode().split(":", 2)[2]: np.frombuffer(vector, "<f4") for key, vector in found if vector}
+
+
+def redis_matches(client, prefix, model):
+    """Whether Redis holds exactly the model's ids, with its vectors."""
+    users, items = published(client, prefix, "user"), published(client, prefix, "item")
+    ids, matrix = model.item_vectors()
+    return (
+        set(items) == set(ids)
+        and len(users) == model.status()["users"]
+        and all(np.array_equal(items[item], vector) for item, vector in zip(ids, matrix, strict=True))
+        and all(np.array_equal(model.user_vector(user), vector) for user, vector in users.items())
+    )
