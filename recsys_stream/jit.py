@@ -4,9 +4,11 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,6 +20,8 @@ _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrap
 numba.types.Record.mangling_args = property(
     lambda record: ("Record", (hashlib.sha1(record.name.encode()).hexdigest(),))
 )
+# It also spells out every nested field for log lines that it never writes, which is a fifth of a compile.
+numba.types.Record.__repr__ = lambda record: f"Record({', '.join(record.fields)})"
 
 
 @functools.cache
@@ -36,14 +40,68 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+class _UnoptimisedLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only ever linked into kernels.
+
+    numba would optimise it and make machine code of it, with all that it calls, and again at each
+    level above. Leaving that to the kernel makes a first run several times quicker.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, _name: str) -> int:
+        return 0
+
+
+class _PartCompiler(numba.core.compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _UnoptimisedLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+def _part(function: Function, inline: bool) -> Function:
+    compiled = numba.njit(forceinline=inline, no_cpython_wrapper=True, pipeline_class=_PartCompiler, **_OPTIONS)(
+        function
+    )
+    # Or it would be compiled again for each constant that it is called with.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda types, keywords: template_for(
+        tuple(map(numba.types.unliteral, types)), keywords
+    )
+    return cast(Function, compiled)
+
+
 def step(function: Function) -> Function:
-    """A small part of a kernel, inlined into it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    """A small part of a kernel, inlined into it. Python cannot call it."""
+    return _part(function, inline=True)
 
 
 def routine(function: Function) -> Function:
-    """A large or rarely run part of a kernel, which is not worth inlining."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """As `step`, for a part that is large or rarely run, and so not worth inlining."""
+    return _part(function, inline=False)
+
+
+def by_layout(field: str, with_field: Function, without_field: Function) -> Function:
+    """One of two steps, chosen by whether the first argument has a field. Only that one is compiled."""
+
+    def chosen(*_: Any) -> Any:
+        raise TypeError("only compiled code can call this")
+
+    def choose(*arguments):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
+        types = arguments[0] if isinstance(arguments[0], numba.types.BaseTuple) else arguments
+        function = with_field if field in types[0].fields else without_field
+        return lambda *arguments: function(*arguments)
+
+    numba.extending.overload(chosen, jit_options={"forceinline": True, "pipeline_class": _PartCompiler, **_OPTIONS})(
+        choose
+    )
+    return cast(Function, chosen)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

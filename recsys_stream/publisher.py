@@ -36,6 +36,9 @@ class Publisher:
     def dislike(self, user: Id, items: Items, **fields: Any) -> None:
         self.interaction("dislike", user, items, **fields)
 
+    def rating(self, user: Id, item: Id, value: float, **fields: Any) -> None:
+        self.interaction("rating", user, item, value=value, **fields)
+
     def interaction(self, type: str, user: Id, items: Items, **fields: Any) -> None:
         """An event of any type under `weights`, about one item or several."""
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
@@ -46,6 +49,12 @@ class Publisher:
     def item(self, item: Id, **fields: Any) -> None:
         self.send({"type": "item", "item": item, **fields})
 
+    def user(self, user: Id, **fields: Any) -> None:
+        self.send({"type": "user", "user": user, **fields})
+
+    def link(self, user: Id, alias: Id, **fields: Any) -> None:
+        self.send({"type": "link", "user": user, "alias": alias, **fields})
+
     def delete_user(self, user: Id, **fields: Any) -> None:
         self.send({"type": "delete_user", "user": user, **fields})
 
@@ -54,7 +63,7 @@ class Publisher:
 
     def send(self, event: Mapping[str, Any]) -> None:
         """Any event. It is keyed by its user, or else its item, which keeps their events in order."""
-        ids = [_checked_id(event[name], name) for name in ("user", "item") if name in event]
+        ids = [_checked_id(event[name], name) for name in ("user", "item", "alias") if name in event]
         if "items" in event:
             if not 0 < len(event["items"]) <= MAX_BASKET_ITEMS:
                 raise InputError(f"an event has 1 to {MAX_BASKET_ITEMS:,} items, not {len(event['items']):,}")

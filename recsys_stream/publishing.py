@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from recsys_stream.model import lists
 from recsys_stream.model.engine import Engine
-from recsys_stream.model.names import Names
+from recsys_stream.model.names import PublishedNames
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.table import UNPUBLISHED
 from recsys_stream.store.vectors import KEYS_PER_WRITE, VectorWriter
@@ -60,7 +61,10 @@ class Publication:
 
     def send_fallbacks(self) -> None:
         with self._engine.still:
-            guest, trending = self._engine.user_vectors(np.zeros(1, np.intp)), self._engine.trending(TRENDING_ITEMS)
+            guest, trending = (
+                self._engine.user_vectors(np.zeros(1, np.intp)),
+                lists.trending(self._engine, TRENDING_ITEMS),
+            )
         self._writer.write_fallbacks(guest, trending)
 
     def sweep_items(self, changed_only: bool) -> Iterator[None]:
@@ -89,7 +93,7 @@ class Publication:
                 yield
         self._misses_made_good = misses
 
-    def _remove_unknown(self, names: Names, ids: list[bytes]) -> None:
+    def _remove_unknown(self, names: PublishedNames, ids: list[bytes]) -> None:
         if not ids:
             return
         with self._engine.still:
@@ -100,7 +104,7 @@ class Publication:
         for start in range(0, len(gone), KEYS_PER_WRITE):
             remove(gone[start : start + KEYS_PER_WRITE])
 
-    def _write(self, names: Names, rows: RowNumbers) -> None:
+    def _write(self, names: PublishedNames, rows: RowNumbers) -> None:
         engine = self._engine
         if not len(rows):
             return

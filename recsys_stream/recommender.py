@@ -7,19 +7,16 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
-from recsys_stream.errors import CheckpointError, InputError, RejectedEventsWarning, SettingsError
+from recsys_stream.errors import CheckpointError, InputError, RejectedEventsWarning
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.messages import from_dicts
-from recsys_stream.events.schema import Id, id_bytes, id_list
 from recsys_stream.events.tables import COLUMNS, check_columns, from_table
-from recsys_stream.model.layout import MOST_RECENT
-from recsys_stream.model.search import Floats
 from recsys_stream.persistence import Durable
 from recsys_stream.publishing import Publication
-from recsys_stream.scored import Scored, checked_count
+from recsys_stream.questions import Questions
+from recsys_stream.scored import checked_count
 from recsys_stream.store.base import DEFAULT_PREFIX, Location
 from recsys_stream.store.checkpoints import commit, drop_unused, read_manifest
 from recsys_stream.store.open import leased, open_store
@@ -30,7 +27,7 @@ from recsys_stream.store.vectors import VectorWriter
 _BATCH_EVENTS = 16_384
 
 
-class Recommender:
+class Recommender(Questions):
     """Learns from events as they come. One thread may learn while others ask.
 
     >>> model = Recommender()
@@ -40,12 +37,16 @@ class Recommender:
     """
 
     def __init__(self, **settings: Any) -> None:
-        self._durable = Durable.new(settings)
+        self._adopt(Durable.new(settings))
+
+    def _adopt(self, durable: Durable) -> None:
+        super().__init__(durable.engine)
+        self._durable = durable
 
     @classmethod
     def over(cls, durable: Durable) -> Self:
         model = cls.__new__(cls)
-        model._durable = durable
+        model._adopt(durable)
         return model
 
     @classmethod
@@ -59,7 +60,7 @@ class Recommender:
 
         Without `overwrite`, it replaces only an earlier state of this same model.
         """
-        durable, engine = self._durable, self._durable.engine
+        durable, engine = self._durable, self.engine
         with leased(store, prefix) as opened:
             parent = None if overwrite else read_manifest(opened)
             if parent and not durable.descends_from(parent):
@@ -80,9 +81,8 @@ class Recommender:
         Bad events are left out, counted, and named in a `RejectedEventsWarning`.
         Further passes train the vectors again and count nothing twice.
         """
-        if checked_count(passes, "passes") < 1:
-            raise SettingsError("passes must be at least 1")
-        engine, kept = self._durable.engine, []
+        checked_count(passes, "passes", least=1)
+        engine, kept = self.engine, []
         reasons: collections.Counter[str] = collections.Counter()
         first_fault = ""
         for number, batch in enumerate(self._batches(events)):
@@ -100,45 +100,8 @@ class Recommender:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
             warnings.warn(f"events were rejected ({counts}), first {first_fault}", RejectedEventsWarning, stacklevel=2)
 
-    def recommend(
-        self,
-        user: Id | None = None,
-        n: int = 20,
-        *,
-        recent: Iterable[Id] = (),
-        exclude: Iterable[Id] = (),
-        at: int | None = None,
-        method: str = "ranker",
-    ) -> list[Scored]:
-        engine = self._durable.engine
-        with engine.still:
-            user_row = 0 if user is None else int(engine.users.find([id_bytes(user)])[0])
-            seen = engine.items.find(id_list(recent, "recent"))
-            excluded = engine.items.find(id_list(exclude, "exclude"))
-            rows, scores = engine.best_items(user_row, seen[seen > 0][-MOST_RECENT:], excluded, checked_count(n, "n"))
-            ids = engine.items.spell(rows)
-        return list(map(Scored, map(bytes.decode, ids), scores.tolist()))
-
-    def user_vector(self, user: Id) -> Floats | None:
-        """As published to Redis, or None for an unknown user."""
-        engine = self._durable.engine
-        with engine.still:
-            rows = engine.users.find([id_bytes(user)])
-            return engine.user_vectors(rows)[0] if rows[0] else None
-
-    def item_vectors(self) -> tuple[list[str], Floats]:
-        """Every item's id, unavailable ones too, and their vectors as published to Redis."""
-        engine = self._durable.engine
-        with engine.still:
-            rows = engine.items.live(np.arange(engine.items.extent()))
-            return list(map(bytes.decode, engine.items.spell(rows))), engine.item_vectors(rows)
-
-    def status(self) -> dict[str, int]:
-        """Counts of events learned, rejected and ignored, and of users and items."""
-        return self._durable.engine.summary()
-
     def _batches(self, events: Any) -> Iterator[Batch]:
-        codes = self._durable.engine.codes
+        codes = self.engine.codes
         if hasattr(events, "__arrow_c_stream__"):
             table = _as_arrow(events)
             for start in range(0, len(table), _BATCH_EVENTS):

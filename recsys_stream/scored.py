@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import NamedTuple
 
-from recsys_stream.errors import SettingsError
+from recsys_stream.errors import InputError
 
 
 class Scored(NamedTuple):
@@ -11,7 +11,7 @@ class Scored(NamedTuple):
     score: float
 
 
-def checked_count(count: int, name: str) -> int:
-    if not isinstance(count, int | Integral) or isinstance(count, bool) or count < 0:
-        raise SettingsError(f"{name} must be a whole number that is not negative, not {count!r}")
+def checked_count(count: int, name: str, least: int = 0) -> int:
+    if not isinstance(count, int | Integral) or isinstance(count, bool) or count < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {count!r}")
     return int(count)

@@ -148,7 +148,7 @@ def learned(events, **settings):
 
 def fingerprint(model, but=()):
     """Of every byte of a model's state."""
-    arrays = model._durable.engine.state.arrays()
+    arrays = model.engine.state.arrays()
     return {name: hashlib.sha1(rows.view(np.uint8)).hexdigest() for name, rows in arrays.items() if name not in but}
 
 

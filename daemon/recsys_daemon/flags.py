@@ -13,6 +13,9 @@ from recsys_daemon import logs
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
 
 def flag(name: str, *names: str, **options: Any) -> Callable[[Command], Command]:
     variable = "RECSYS_" + name.lstrip("-").upper().replace("-", "_")
@@ -83,7 +86,7 @@ def common(command: Command) -> Command:
         ),
         flag(
             "--config",
-            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            type=FILE,
             is_eager=True,
             expose_value=False,
             callback=_read_config,

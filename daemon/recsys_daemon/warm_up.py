@@ -7,12 +7,13 @@ import numpy as np
 from numba.core import event
 
 from recsys_stream.events.messages import from_messages
+from recsys_stream.model import events, lists, search
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.names import NO_ROWS
 
 log = logging.getLogger(__name__)
 
-SLOW_TO_COMPILE = ("learn_rows", "best_items")
+SLOW_TO_COMPILE = ("learn_interactions", "open_request")
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -33,10 +34,13 @@ def announce_compiling() -> None:
 
 def warm_up(engine: Engine) -> None:
     """Changes nothing."""
-    engine.learn(from_messages([], engine.codes))
+    nothing = from_messages([], engine.codes)
     with engine.still:
+        for kernel in (events.learn_interactions, events.learn_catalogue):
+            kernel(engine.model, nothing.rows, nothing.facts, nothing.text, 0, engine.still.pause)
         engine.user_vectors(np.zeros(1, np.intp))
-        engine.trending(1)
+        lists.trending(engine, 1)
+        search.best_items(engine.model, False, np.empty(1, np.intp), np.empty(1, np.float32))
         for names in (engine.users, engine.items):
             names.find([b""])
             names.spell(NO_ROWS)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +10,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys_stream.events.facts import NO_FACTS, Fact, pack
 from recsys_stream.events.hashing import Bytes, hash_text, scramble
-from recsys_stream.events.schema import CLICK, DELETE_USER, MAX_ID_BYTES, UNKNOWN
+from recsys_stream.events.schema import (
+    CLICK,
+    DELETE_ITEM,
+    DELETE_USER,
+    ITEM,
+    MAX_ID_BYTES,
+    MAX_RATING,
+    RATING,
+    UNKNOWN,
+    USER,
+)
 from recsys_stream.events.times import DAY_MS, HOUR_MS, NO_TIME, to_millis
 from recsys_stream.jit import kernel, step
 
@@ -27,9 +38,12 @@ ROW = np.dtype(
         ("item_hash", "i8"),
         ("resend_key", "i8"),  # 0 for an event with no `id`
         ("user_at", "i8"),
-        ("item_at", "i8"),
+        ("item_at", "i8"),  # a link has its alias here
         ("user_size", "i4"),
         ("item_size", "i4"),
+        ("facts_at", "i4"),  # an interaction's context, or what an item or user event says
+        ("facts_size", "i4"),
+        ("value", "f4"),
         ("origin", "i4"),  # which message or table row this came from
         ("kind", "u1"),
         ("problem", "u1"),
@@ -40,16 +54,17 @@ ROW = np.dtype(
 )
 UNSTATED, AVAILABLE, UNAVAILABLE = 0, 1, 2
 
-MALFORMED, UNKNOWN_TYPE, NO_USER, NO_ITEM, LONG_ID, BAD_TIME, FUTURE_TIME = range(1, 8)
+MALFORMED, UNKNOWN_TYPE, NO_USER, NO_ITEM, LONG_ID, BAD_TIME, FUTURE_TIME, BAD_VALUE = range(1, 9)
 SKIPPED = 255  # left out on purpose, which is no fault of the event
 _PROBLEMS = {
     MALFORMED: ("malformed", "it cannot be read"),
     UNKNOWN_TYPE: ("unknown_type", "its type is neither built in nor named under `weights`"),
     NO_USER: ("no_user", "it has no user"),
-    NO_ITEM: ("no_item", "it has no item"),
+    NO_ITEM: ("no_item", "it has no item, or is a link with no alias"),
     LONG_ID: ("long_id", f"an id is longer than {MAX_ID_BYTES} bytes"),
     BAD_TIME: ("bad_timestamp", "its timestamp is neither an epoch time nor ISO 8601"),
     FUTURE_TIME: ("future_timestamp", "its timestamp is more than a day in the future"),
+    BAD_VALUE: ("bad_value", f"a rating's value must be a number within ±{MAX_RATING}"),
 }
 REASONS = tuple(reason for reason, _ in _PROBLEMS.values())
 
@@ -64,6 +79,7 @@ class Rejection(NamedTuple):
 class Batch:
     rows: Rows
     text: Bytes  # the ids that the rows point into
+    facts: Rows
     notes: dict[int, str]  # more on why a row was rejected
 
     def rejections(self) -> Iterator[Rejection]:
@@ -75,7 +91,7 @@ class Batch:
                 yield Rejection(int(self.rows["origin"][row]), reason, explanation + note)
 
     def select(self, chosen: NDArray[np.bool_]) -> "Batch":
-        return Batch(self.rows[chosen], self.text, {})
+        return Batch(self.rows[chosen], self.text, self.facts, {})
 
     def timed_interactions(self) -> NDArray[np.bool_]:
         """Which rows are sound interactions with a known time."""
@@ -88,7 +104,7 @@ class Batch:
         self.rows["problem"][self.timed_interactions() & (times >= start) & (times < end)] = SKIPPED
 
 
-def make_batch(rows: Rows, ids: pa.Array, types: Any, notes: dict[int, str]) -> Batch:
+def make_batch(rows: Rows, ids: pa.Array, types: Any, notes: dict[int, str], facts: Sequence[Fact] = ()) -> Batch:
     """Complete and check `rows`.
 
     `ids` holds every row's user, then every item, then every event id, as large strings.
@@ -101,7 +117,10 @@ def make_batch(rows: Rows, ids: pa.Array, types: Any, notes: dict[int, str]) -> 
     if _settle(rows, text, bounds, int(time.time() * 1000) + DAY_MS):
         for row in np.flatnonzero(rows["problem"] == UNKNOWN_TYPE).tolist():
             notes[row] = repr(str(types[row])[:60])
-    return Batch(rows, text, notes)
+    if not facts:
+        return Batch(rows, text, NO_FACTS, notes)
+    packed, more_text = pack(facts, len(text))
+    return Batch(rows, np.frombuffer(text.tobytes() + more_text, np.uint8), packed, notes)
 
 
 @kernel
@@ -130,10 +149,12 @@ def _settle(rows: Rows, text: Bytes, bounds: NDArray[np.int64], future: int) -> 
 def _shape_problem(row: Row, id_size: int) -> int:
     if row.kind == UNKNOWN:
         return UNKNOWN_TYPE
-    if not row.user_size and (row.kind >= CLICK or row.kind == DELETE_USER):
+    if not row.user_size and row.kind != ITEM and row.kind != DELETE_ITEM:
         return NO_USER
-    if not row.item_size and row.kind != DELETE_USER:
+    if not row.item_size and row.kind != USER and row.kind != DELETE_USER:
         return NO_ITEM
+    if row.kind == RATING and not abs(row.value) <= MAX_RATING:
+        return BAD_VALUE
     return LONG_ID if max(row.user_size, row.item_size, id_size) > MAX_ID_BYTES else 0
 
 

@@ -4,6 +4,7 @@ Each message is decoded on its own, so a bad one cannot reach into its neighbour
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,8 +13,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recsys_stream.events.batch import AVAILABLE, MALFORMED, ROW, UNAVAILABLE, UNSTATED, Batch, make_batch
-from recsys_stream.events.schema import ITEM, MAX_MESSAGE_BYTES, UNKNOWN, Event, Id, plain_value
+from recsys_stream.events.batch import AVAILABLE, MALFORMED, ROW, UNAVAILABLE, UNSTATED, Batch, Rows, make_batch
+from recsys_stream.events.facts import Fact, context_facts, description
+from recsys_stream.events.schema import (
+    ITEM,
+    LINK,
+    MAX_MESSAGE_BYTES,
+    MAX_RATING,
+    RATING,
+    UNKNOWN,
+    USER,
+    Event,
+    Id,
+    plain_value,
+)
 from recsys_stream.events.times import stamps_of
 
 Input = TypeVar("Input")
@@ -127,14 +140,45 @@ def _from_decoded(events: list[Any], codes: Mapping[str, int], received: NDArray
         rows["follows"][1:] = follows
     if received is not None:
         rows["received"] = received[origins]
-    if ITEM in kinds:
-        rows["available"] = [_AVAILABILITY[event.available] for event in events]
-    notes = {}
+    notes: dict[int, str] = {}
+    facts = []
+    if ITEM in kinds or USER in kinds or any([event.context for event in events]):  # noqa: C419
+        facts = _gather_facts(events, kinds, rows, notes)
+    if RATING in kinds:
+        rows["value"] = [rating_of(event.value) for event in events]
+    if LINK in kinds:
+        items = [event.alias if kind == LINK else item for event, kind, item in zip(events, kinds, items, strict=True)]
     if Unreadable in shapes:
-        notes = {row: event.fault for row, event in enumerate(events) if type(event) is Unreadable}
+        notes |= {row: event.fault for row, event in enumerate(events) if type(event) is Unreadable}
+    if notes:
         rows["problem"][list(notes)] = MALFORMED
     ids = [event.user for event in events] + items + [event.id for event in events]
-    return make_batch(rows, _as_text(ids), types, notes)
+    return make_batch(rows, _as_text(ids), types, notes, facts)
+
+
+def _gather_facts(events: list[Event], kinds: bytes, rows: Rows, notes: dict[int, str]) -> list[Fact]:
+    facts: list[Fact] = []
+    spans: list[tuple[int, int]] = []
+    for row, (event, kind) in enumerate(zip(events, kinds, strict=True)):
+        if row and event is events[row - 1] and row - 1 not in notes:
+            spans.append(spans[-1])
+            continue
+        try:
+            found = description(event) if kind in (ITEM, USER) else context_facts(event.context)
+        except ValueError as fault:
+            found, notes[row] = [], str(fault)
+        spans.append((len(facts), len(found)))
+        facts += found
+    rows["facts_at"], rows["facts_size"] = zip(*spans, strict=True)
+    rows["available"] = [_AVAILABILITY[event.available] for event in events]
+    return facts
+
+
+def rating_of(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, bool) or abs(float(value)) > MAX_RATING else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def _basket(event: Event) -> Sequence[Id | None]:

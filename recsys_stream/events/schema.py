@@ -12,21 +12,26 @@ from recsys_stream.errors import InputError
 
 MAX_ID_BYTES = 256
 MAX_BASKET_ITEMS = 5_000
+MAX_RATING = 1000
 MAX_MESSAGE_BYTES = 4 << 20
 
 # Codes are stored in checkpoints. Interactions are `CLICK` and above.
-UNKNOWN, ITEM, DELETE_ITEM, DELETE_USER = 0, 1, 2, 3
-CLICK, CART, PURCHASE, DISLIKE = 16, 17, 18, 19
-FIRST_CUSTOM, LAST_CUSTOM = 32, 255
+UNKNOWN, ITEM, DELETE_ITEM, DELETE_USER, USER, LINK = 0, 1, 2, 3, 4, 5
+CLICK, CART, PURCHASE, DISLIKE, RATING = 16, 17, 18, 19, 20
+MIDDLE_RATING, LOW_RATING = 21, 22  # what the model makes of a rating that is not high
+FIRST_CUSTOM, LAST_CUSTOM = 32, 127
 
 BUILT_IN_TYPES = {
     "item": ITEM,
+    "user": USER,
+    "link": LINK,
     "delete_item": DELETE_ITEM,
     "delete_user": DELETE_USER,
     "click": CLICK,
     "cart": CART,
     "purchase": PURCHASE,
     "dislike": DISLIKE,
+    "rating": RATING,
 }
 
 Id = str | int
@@ -40,6 +45,13 @@ class Event(msgspec.Struct, gc=False):
     timestamp: Any = None
     id: Id | None = None
     available: bool | None = None
+    alias: Id | None = None
+    # These are checked only for the types that use them, so that a stray one does not cost an event.
+    value: Any = None
+    context: Any = None
+    title: Any = msgspec.UNSET
+    features: Any = msgspec.UNSET
+    attributes: Any = msgspec.UNSET
 
 
 def type_codes(custom_types: Iterable[str]) -> dict[str, int]:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.batch import AVAILABLE, ROW, UNAVAILABLE, Batch, make_batch
-from recsys_stream.events.messages import from_dicts
-from recsys_stream.events.schema import UNKNOWN, Event
+from recsys_stream.events.messages import from_dicts, rating_of
+from recsys_stream.events.schema import RATING, UNKNOWN, Event
 from recsys_stream.events.times import stamps_of
 
 COLUMNS = Event.__struct_fields__
 _ID_COLUMNS = ("user", "item", "id")
+_NESTED_COLUMNS = {"items", "alias", "context", "title", "features", "attributes"}
 
 
 def check_columns(names: list[str], subject: str) -> None:
@@ -28,7 +29,7 @@ def check_columns(names: list[str], subject: str) -> None:
 
 def from_table(table: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
     names = table.schema.names
-    if "items" in names:
+    if _NESTED_COLUMNS.intersection(names):
         return from_dicts(as_dicts(table), codes)
     rows = np.zeros(len(table), ROW)
     rows["origin"] = np.arange(len(table))
@@ -37,6 +38,8 @@ def from_table(table: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
     kinds = np.array([codes.get(name, UNKNOWN) for name in distinct.dictionary.to_pylist()], np.uint8)
     rows["kind"] = kinds[distinct.indices.to_numpy()]
     rows["stamp"] = column_stamps(table["timestamp"]) if "timestamp" in names else np.nan
+    if RATING in kinds:
+        rows["value"] = _as_numbers(table["value"]) if "value" in names else np.nan
     if "available" in names:
         rows["available"] = pc.if_else(_as_flags(table["available"]), AVAILABLE, UNAVAILABLE).fill_null(0).to_numpy()
     absent = pa.nulls(len(table), pa.large_string())
@@ -48,13 +51,20 @@ def as_dicts(table: pa.RecordBatch) -> list[dict[str, Any]]:
     """The events of a table, as a shop would have sent them."""
     columns = {name: table[name] for name in table.schema.names if name in COLUMNS}
     for name, column in columns.items():
-        if name in _ID_COLUMNS:
-            columns[name] = _as_text(column, name)
+        if name in (*_ID_COLUMNS, "alias"):
+            text = _as_text(column, name)
+            columns[name] = pc.if_else(pc.equal(text, ""), None, text)
         elif name == "available":
             columns[name] = _as_flags(column)
         elif name == "timestamp" and pa.types.is_temporal(column.type):
             columns[name] = _as_millis(column)
-    return [{name: value for name, value in row.items() if value is not None} for row in pa.table(columns).to_pylist()]
+    return [_without_nulls(row) for row in pa.table(columns).to_pylist(maps_as_pydicts="lossy")]
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """In a table a null is a cell that was left empty, where in a message it clears a field."""
+    present = ((name, value) for name, value in fields.items() if value is not None)
+    return {name: _without_nulls(value) if isinstance(value, dict) else value for name, value in present}
 
 
 def column_stamps(column: pa.Array) -> NDArray[np.float64]:
@@ -69,6 +79,12 @@ def column_stamps(column: pa.Array) -> NDArray[np.float64]:
 
 def _as_millis(column: pa.Array) -> pa.Array:
     return _cast(column, pa.timestamp("ms"), "timestamp", "dates", safe=False).cast(pa.int64())
+
+
+def _as_numbers(column: pa.Array) -> NDArray[np.float64]:
+    distinct = column.dictionary_encode("encode")
+    numbers = np.array(list(map(rating_of, distinct.dictionary.to_pylist())))
+    return np.asarray(numbers[distinct.indices.to_numpy()])
 
 
 def _as_flags(column: pa.Array) -> pa.Array:

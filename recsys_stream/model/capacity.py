@@ -1,33 +1,57 @@
 """How `max_memory` becomes a cap on each table's rows."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from recsys_stream.events.facts import MAX_FACTS
 from recsys_stream.model.index import buckets_for
+from recsys_stream.model.layout import BLOCK_ITEMS, CHUNK_EVENTS, MOST_CLAUSES, MOST_HELD_FACTS, TRAIL_LENGTH
 from recsys_stream.model.registry import MOST_SPILLS
 
 DEPARTURES = 8192
-_MOST_ROWS = 2**30
 
-# Each table's share of memory, and for those of fixed size the rows that they have if it suffices.
-_SHARES: dict[str, tuple[float, int]] = {
-    "users.rows": (0.16, _MOST_ROWS),
-    "users.spills": (0.06, _MOST_ROWS),
-    "history": (0.24, _MOST_ROWS),
-    "tastes": (0.14, _MOST_ROWS),
-    "items.rows": (0.38, _MOST_ROWS),
-    "items.spills": (0.02, _MOST_ROWS),
+
+class Share(NamedTuple):
+    of_memory: float
+    least: int = 2 * MOST_SPILLS  # rows, so that any one event fits
+    most: int = 2**30
+
+
+def _fact_shares(store: str, tokens: float, lists: float, parts: float) -> dict[str, Share]:
+    return {
+        f"{store}.tokens.rows": Share(tokens, MAX_FACTS),
+        f"{store}.tokens.spills": Share(tokens / 2, MAX_FACTS * MOST_SPILLS),
+        f"{store}.lists": Share(lists, MOST_HELD_FACTS),
+        f"{store}.parts": Share(parts, MAX_FACTS),
+    }
+
+
+# These share what the tables of fixed size leave.
+_GROWING = {
+    "users.rows": Share(0.13),
+    "users.spills": Share(0.05),
+    "history": Share(0.19, TRAIL_LENGTH // CHUNK_EVENTS),
+    "tastes": Share(0.12),
+    "items.rows": Share(0.38),
+    "items.spills": Share(0.01),
+    **_fact_shares("item_facts", 0.03, 0.015, 0.02),
+    **_fact_shares("user_facts", 0.008, 0.018, 0.01),
 }
-_FIXED_SHARES: dict[str, tuple[float, int]] = {
-    "recent_targets": (0.01, 100_000),
-    "reservoir": (0.05, 200_000),
-    "resends.rows": (0.10, 1_000_000),
-    "deleted_users.rows": (0.04, 1_000_000),
-    "absent_items.rows": (0.02, 1_000_000),
+# These have `most` rows if memory allows, and keep their size for the model's life.
+_FIXED = {
+    "recent_targets": Share(0.01, most=100_000),
+    "reservoir": Share(0.06, most=262_144),
+    "resends.rows": Share(0.08, most=1_000_000),
+    "deleted_users.rows": Share(0.04, most=1_000_000),
+    "absent_items.rows": Share(0.02, most=1_000_000),
+    "contexts.tokens.rows": Share(0.001, most=4096),
+    "contexts.tokens.spills": Share(0),
+    "contexts.lists": Share(0),
+    "contexts.parts": Share(0.004, most=4096),
 }
-SAVED_TABLES = (*_SHARES, *_FIXED_SHARES)
+_SAVED_BESIDE_ITEMS = ("folds",)
 
 
 def field_at(parent: Any, path: str) -> Any:
@@ -38,33 +62,45 @@ def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None =
     """Caps on the saved tables. Those of fixed size keep their `stored` ones."""
 
     def row_bytes(name: str) -> int:
-        tables = {name: 3000} | _followers(name, 3000)
-        return sum(rows * (field_at(layout, table)["row"].itemsize + 1) for table, rows in tables.items()) // 3000
+        many = 3 * 1024
+        tables = {name: many} | _derived_beside(name, many) | _saved_beside(layout, name, many)
+        return int(sum(rows * (field_at(layout, table)["row"].itemsize + 1) for table, rows in tables.items()) // many)
 
-    def caps(shares: dict[str, tuple[float, int]], memory: int) -> dict[str, int]:
-        fitting = {name: int(share * memory / row_bytes(name)) for name, (share, _) in shares.items()}
-        return {name: max(min(fitting[name], most), 2 * MOST_SPILLS) + 1 for name, (_, most) in shares.items()}
+    def caps(shares: dict[str, Share], memory: int) -> dict[str, int]:
+        return {
+            name: 1 + max(min(int(share.of_memory * memory / row_bytes(name)), share.most), share.least)
+            for name, share in shares.items()
+            if _has(layout, name)
+        }
 
-    fixed = {name: stored[name] for name in _FIXED_SHARES} if stored else caps(_FIXED_SHARES, memory)
-    return caps(_SHARES, memory - sum(rows * row_bytes(name) for name, rows in fixed.items())) | fixed
+    fixed = {name: stored[name] for name in _FIXED if name in stored} if stored else caps(_FIXED, memory)
+    growing = caps(_GROWING, memory - sum(rows * row_bytes(name) for name, rows in fixed.items()))
+    return growing | _saved_beside(layout, "items.rows", growing["items.rows"]) | fixed
 
 
 def derived_caps(caps: dict[str, int]) -> dict[str, int]:
     """Caps on the tables that are not saved."""
-    derived = {"users.outbox.departed": DEPARTURES, "items.outbox.departed": DEPARTURES}
+    derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES, "request.clause": MOST_CLAUSES}
     for name, rows in caps.items():
-        derived |= _followers(name, rows)
+        derived |= _derived_beside(name, rows)
     return derived
 
 
-def _followers(name: str, rows: int) -> dict[str, int]:
-    """The tables that grow with this one."""
-    owner, _, part = name.partition(".")
+def _has(layout: np.dtype[Any], name: str) -> bool:
+    return name.partition(".")[0] in (layout.names or ())
+
+
+def _saved_beside(layout: np.dtype[Any], name: str, rows: int) -> dict[str, int]:
+    return {table: rows for table in _SAVED_BESIDE_ITEMS if name == "items.rows" and _has(layout, table)}
+
+
+def _derived_beside(name: str, rows: int) -> dict[str, int]:
+    owner, _, part = name.rpartition(".")
     if part != "rows":
         return {}
-    followers = {f"{owner}.index.buckets": buckets_for(rows), f"{owner}.index.links": rows}
+    beside = {f"{owner}.index.buckets": buckets_for(rows), f"{owner}.index.links": rows}
     if owner in ("users", "items"):
-        followers |= {f"{owner}.outbox.queue": rows, f"{owner}.outbox.unsent": rows}
+        beside |= {f"{owner[:-1]}_outbox.queue": rows, f"{owner[:-1]}_outbox.unsent": rows}
     if owner == "items":
-        followers["scratch.marked"] = rows
-    return followers
+        beside |= {"request.marks": rows, "sketch": rows // BLOCK_ITEMS + 1}
+    return beside

@@ -2,11 +2,12 @@
 
 from recsys_stream.events.hashing import scramble
 from recsys_stream.events.times import DAY_MS, NO_TIME
-from recsys_stream.jit import step
+from recsys_stream.jit import kernel, step
 from recsys_stream.model.layout import Model
 from recsys_stream.model.table import Record
 
 DAY = DAY_MS // 1000
+_DATE_ZERO = 1_500_000_000
 
 
 @step
@@ -17,6 +18,22 @@ def advance(clock: Record, time: int) -> None:
             clock.elapsed += min(time - clock.latest, DAY_MS)
             clock.now = clock.elapsed // 1000
         clock.latest = time
+
+
+@step
+def time_of(clock: Record, time: int) -> int:
+    """When, in the clock's seconds, an event happened that the clock has advanced to or past."""
+    return int(clock.now if time == NO_TIME else clock.now - (clock.latest - time) // 1000)
+
+
+@kernel
+def date_of(millis: int) -> int:
+    """Calendar time in seconds, shifted so that 1970 to 2085 fits 32 bits. Histories keep this."""
+    return min(max(millis, 0) // 1000 - _DATE_ZERO, 2**31 - 1)
+
+
+def millis_of(date: int) -> int:
+    return (date + _DATE_ZERO) * 1000
 
 
 @step

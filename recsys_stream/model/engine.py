@@ -8,17 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.events.batch import Batch
+from recsys_stream.events.schema import CLICK, DISLIKE, LOW_RATING
 from recsys_stream.events.times import NO_TIME, parse_seconds
 from recsys_stream.model import events, search
 from recsys_stream.model.capacity import row_caps
-from recsys_stream.model.layout import UNAVAILABLE, model_layout
-from recsys_stream.model.names import Names
-from recsys_stream.model.popularity import GROWTH_PER_MS
+from recsys_stream.model.layout import ALIAS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
+from recsys_stream.model.names import PublishedNames
+from recsys_stream.model.profile import FIRST_BLEND
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.search import Floats
 from recsys_stream.model.settings import Settings
 from recsys_stream.model.state import State
 from recsys_stream.model.turnstile import Turnstile
+
+OBJECTIVES = {"softmax": SOFTMAX, "logistic": LOGISTIC, "squared": SQUARED, "ratings": RATED}
 
 
 class Engine:
@@ -28,28 +31,41 @@ class Engine:
         """`settings.max_memory` is a number of bytes by now."""
         self.settings, self.codes = settings, settings.type_codes()
         self.id = secrets.token_hex(8)
-        self.dim = settings.factors + 1
-        layout = model_layout(settings.factors)
+        is_softmax = settings.objective == "softmax"
+        self.dim = settings.factors + (1 if is_softmax else 3)
+        layout = model_layout(settings.factors, is_softmax)
         self.state = State(layout, row_caps(layout, int(settings.max_memory or 0), stored_caps))
-        self.users, self.items = Names(self.state, "users"), Names(self.state, "items")
+        self.users, self.items = PublishedNames(self.state, "user"), PublishedNames(self.state, "item")
         self.still = Turnstile()
         self.model = self.state.model
         self.model["clock"]["latest"] = NO_TIME
-        compiled = self.model["settings"]
+        if is_softmax:
+            self.model["blend"]["weight"] = FIRST_BLEND
+        self._pass_on_settings()
+
+    def _pass_on_settings(self) -> None:
+        settings, compiled = self.settings, self.model["settings"]
         for name, weight in settings.weights.items():
             compiled["weights"][self.codes[name]] = weight
+        compiled["weights"][[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
+        compiled["objective"] = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):
             compiled[name] = parse_seconds(getattr(settings, name), name)
-        compiled["replay"], compiled["seed"] = settings.replay, settings.seed
+        for name in ("factors", "replay", "seed", "negatives", "nonnegative"):
+            compiled[name] = getattr(settings, name)
+        for name, value in settings.tuning().items():
+            compiled[name] = value
 
     def learn(self, batch: Batch, rehearsal: bool = False) -> None:
         """A rehearsal trains on events that were learned before, and counts nothing."""
-        done = 0
-        while True:
+        rows, done = batch.rows, 0
+        while done < len(rows):
+            is_catalogue = rows["kind"][done] < CLICK and not rows["problem"][done]
+            kernel = (
+                events.rehearse if rehearsal else events.learn_catalogue if is_catalogue else events.learn_interactions
+            )
             with self.still:
-                done = events.learn_rows(self.model, batch.rows, batch.text, done, rehearsal, self.still.pause)
-            if done == len(batch.rows):
-                return
+                done = kernel(self.model, rows, batch.facts, batch.text, done, self.still.pause)
 
     @property
     def learned_until(self) -> int:
@@ -73,22 +89,18 @@ class Engine:
 
     def item_vectors(self, rows: RowNumbers) -> Floats:
         items, vectors = self.state.rows(self.items.table), np.empty((len(rows), self.dim), np.float32)
-        vectors[:, :-1], vectors[:, -1] = items["vector"][rows], items["popularity"][rows]
+        factors = self.settings.factors
+        vectors[:, :factors] = items["vector"][rows, :factors]
+        popularity, bias = items["popularity"][rows].astype(np.float32), items["bias"][rows]
+        vectors[:, factors:].T[:] = (
+            [popularity + bias] if self.dim == factors + 1 else [popularity, bias, np.ones_like(bias)]
+        )
         return vectors
 
     def unavailable(self, rows: RowNumbers) -> NDArray[np.bool_]:
         return np.asarray(self.state.rows(self.items.table)["flags"][rows] & UNAVAILABLE != 0)
 
-    def best_items(self, user: int, recent: RowNumbers, excluded: RowNumbers, n: int) -> tuple[RowNumbers, Floats]:
-        size = max(min(n, len(self.items)), 1)
-        rows, scores = np.empty(size, np.intp), np.empty(size, np.float32)
-        count = min(search.best_items(self.model, user, recent, excluded, rows, scores), n)
-        order = np.lexsort((rows[:count], -scores[:count]))
-        return rows[order], scores[order]
-
-    def trending(self, n: int) -> dict[bytes, float]:
-        """The most popular available items, with their decayed counts of events."""
-        rows, _ = self.best_items(0, np.zeros(0, np.intp), np.zeros(0, np.intp), n)
-        now = int(self.model["clock"]["elapsed"]) * GROWTH_PER_MS
-        counts = np.exp(self.state.rows(self.items.table)["popularity"][rows] - now)
-        return dict(zip(self.items.spell(rows), counts.tolist(), strict=True))
+    def accounts(self, users: RowNumbers) -> RowNumbers:
+        """Those of the rows that are live and no alias."""
+        users = self.users.live(users)
+        return np.compress(self.state.rows(self.users.table)["flags"][users] & ALIAS == 0, users)

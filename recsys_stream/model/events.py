@@ -1,44 +1,76 @@
-"""What each event does to the model."""
-
-import math
+"""What a batch of events does to the model."""
 
 import numpy as np
 
-from recsys_stream.events.batch import SKIPPED, UNSTATED, Row, Rows
-from recsys_stream.events.batch import UNAVAILABLE as SAYS_UNAVAILABLE
-from recsys_stream.events.hashing import Bytes, scramble
-from recsys_stream.events.schema import CLICK, DELETE_ITEM, DELETE_USER, PURCHASE
+from recsys_stream.events.batch import SKIPPED, Row, Rows
+from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import CLICK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel, routine, step
-from recsys_stream.model import history, index, recent_keys, registry, replay, retirement, training
-from recsys_stream.model.clock import DAY, advance
-from recsys_stream.model.layout import REGULAR, UNAVAILABLE, WAS_DELETED, Model
-from recsys_stream.model.popularity import count_event, unseen_popularity
-from recsys_stream.model.simd import inverse_length, load, store
-from recsys_stream.model.table import Record, at, edit, is_raised, prefetch
+from recsys_stream.model import (
+    catalogue,
+    facts,
+    features,
+    history,
+    index,
+    members,
+    objective,
+    ratings,
+    recent_keys,
+    registry,
+    reservoir,
+    retirement,
+)
+from recsys_stream.model.clock import DAY, advance, date_of, time_of
+from recsys_stream.model.layout import REGULAR, Model
+from recsys_stream.model.popularity import GROWTH_PER_SECOND, add_logs
+from recsys_stream.model.table import Record, at, clear, edit, is_raised, prefetch
+
+# Each kernel works from `start` until the rows end, `pause` is raised, or a row needs another
+# kernel, and returns where it stopped. They are apart so that a program compiles only those it uses.
 
 
 @kernel
-def learn_rows(model: Model, rows: Rows, text: Bytes, start: int, rehearsal: bool, pause: Bytes) -> int:
-    """Learn from `start` on, until the end or until `pause` is raised. Returns where it stopped."""
+def learn_interactions(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
     for number in range(start, len(rows)):
-        _look_ahead(model, rows, number)
         row = rows[number]
-        if rehearsal:
-            if not row.problem and row.kind >= CLICK:
-                training.rehearse(model, _find_user(model, row, text), _find_item(model, row, text), row.kind)
-        elif row.problem and row.problem != SKIPPED:
-            model.counts.rejected += 1
-        elif row.problem or _is_resend(model, row):
-            model.counts.ignored += 1
-        elif row.kind >= CLICK:
-            _interaction(model, row, text)
-        elif row.kind == DELETE_USER:
-            _delete_user(model, row, text)
-        elif row.kind == DELETE_ITEM:
-            _delete_item(model, row, text)
-        else:
-            _describe_item(model, row, text)
+        if row.kind < CLICK and not row.problem:
+            return number
+        _look_ahead(model, rows, number)
+        if _is_news(model, row):
+            _interaction(model, row, stated, text)
+        if is_raised(pause):
+            return number + 1
+    return len(rows)
+
+
+@kernel
+def learn_catalogue(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+    for number in range(start, len(rows)):
+        row = rows[number]
+        if row.kind >= CLICK:
+            return number
+        if _is_news(model, row):
+            catalogue.apply(model, row, stated[row.facts_at : row.facts_at + row.facts_size], text)
+        if is_raised(pause):
+            return number + 1
+    return len(rows)
+
+
+@kernel
+def rehearse(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+    for number in range(start, len(rows)):
+        row = rows[number]
+        _look_ahead(model, rows, number)
+        if row.kind >= CLICK and not row.problem:
+            user, item = (
+                members.account_of(model, members.find_user(model, row, text)),
+                members.find_item(model, row, text),
+            )
+            if user and item and not members.is_erased(model, user, row.user_hash, row.time):
+                _gather_context(model, row, stated, text)
+                objective.rehearse(model, edit(model.users.rows, user), _example(model, row, user, item))
+                retirement.make_room(model)
         if is_raised(pause):
             return number + 1
     return len(rows)
@@ -62,111 +94,78 @@ def _look_ahead(model: Model, rows: Rows, number: int) -> None:
 
 
 @step
-def _find_user(model: Model, row: Row, text: Bytes) -> int:
-    return registry.find(model.users, row.user_hash, text, row.user_at, row.user_size)
-
-
-@step
-def _find_item(model: Model, row: Row, text: Bytes) -> int:
-    return registry.find(model.items, row.item_hash, text, row.item_at, row.item_size)
-
-
-@step
-def _is_resend(model: Model, row: Row) -> bool:
-    if not row.resend_key:
+def _is_news(model: Model, row: Row) -> bool:
+    """Counts the row if it is not."""
+    if row.problem and row.problem != SKIPPED:
+        model.counts.rejected += 1
         return False
-    if recent_keys.recall(model.resends, row.resend_key):
-        return True
-    recent_keys.remember(model.resends, row.resend_key, 1)
-    return False
+    if row.problem or (row.resend_key and recent_keys.recall(model.resends, row.resend_key)):
+        model.counts.ignored += 1
+        return False
+    if row.resend_key:
+        recent_keys.remember(model.resends, row.resend_key, 1)
+    return True
 
 
 @step
-def _interaction(model: Model, row: Row, text: Bytes) -> None:
-    user_row, item_row = _find_user(model, row, text), _find_item(model, row, text)
-    deleted_until = 0
-    if not user_row or at(model.users.rows, user_row).flags & WAS_DELETED:
-        deleted_until = recent_keys.recall(model.deleted_users, row.user_hash)
-    absence = 0 if item_row else recent_keys.recall(model.absent_items, row.item_hash)
-    if NO_TIME < row.time < deleted_until or absence == retirement.DELETED:
+def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    named, item_row = members.find_user(model, row, text), members.find_item(model, row, text)
+    is_deleted = not item_row and recent_keys.recall(model.absent_items, row.item_hash) == members.DELETED
+    if is_deleted or members.is_erased(model, named, row.user_hash, row.time):
         model.counts.ignored += 1
         return
 
     advance(model.clock, row.time)
-    user_row = user_row or _add_user(model, row, text, deleted_until > 0)
-    item_row = item_row or _add_item(model, row, text, absence)
-    user, item = _touch(model, model.users, user_row), _touch(model, model.items, item_row)
-    stamp = np.int32(row.time)
+    user_row = members.touch_user(
+        model, named or members.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
+    )
+    item_row = item_row or members.add_item(model, row, text)
+    user, item = at(model.users.rows, user_row), members.touch_item(model, item_row)
+    date, stamp = date_of(model.clock.latest if row.time == NO_TIME else row.time), np.int32(row.time)
     in_basket = user.events > 0 and (row.follows if row.time == NO_TIME else stamp == user.stamp)
-    training.learn_event(model, user_row, item_row, row.kind, in_basket)
-    count_event(model, item, row)
-    history.append(model, user, item_row, row.kind, in_basket)
+    rating = ratings.note(model.ratings, row.value) if row.kind == RATING else 0
+    example = _example(model, row, user_row, item_row)
+
+    _gather_context(model, row, stated, text)
+    if objective.observe(model, user, example, in_basket):
+        reservoir.offer(model, user, example)
+        if model.settings.weights[example.kind] > 0:
+            item.popularity = add_logs(item.popularity, time_of(model.clock, row.time) * GROWTH_PER_SECOND)
+    history.append(model, user, item_row, date, int(example.kind), in_basket, rating)
     user.stamp = stamp
     if row.kind == PURCHASE or user.seen - user.first_seen >= DAY:
         user.flags |= REGULAR
     model.counts.learned += 1
 
-    replay.replay_due(model)
+    reservoir.replay_due(model)
+    features.refold_next(model)
     retirement.retire_idle(model)
     retirement.make_room(model)
 
 
 @step
-def _touch(model: Model, ids: registry.Registry, number: int) -> Record:
-    entry = edit(ids.rows, number)
-    model.counts.touches += 1
-    entry.touched, entry.seen = model.counts.touches, model.clock.now
-    registry.enqueue(ids.outbox, number)
-    return entry
+def _example(model: Model, row: Row, user: int, item: int) -> Record:
+    example = model.scratch.example
+    clear(example)
+    example.user, example.target = registry.reference(model.users, user), registry.reference(model.items, item)
+    example.kind = row.kind
+    if row.kind == RATING:
+        example.kind, example.rating = ratings.verdict(model.ratings, row.value), row.value
+    return example
+
+
+@step
+def _gather_context(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    model.scratch.context_parts.length = 0
+    if row.facts_size:
+        _add_context(model, stated[row.facts_at : row.facts_at + row.facts_size], text)
 
 
 @routine
-def _add_user(model: Model, row: Row, text: Bytes, was_deleted: bool) -> int:
-    number = registry.add(model.users, row.user_hash, text, row.user_at, row.user_size)
-    user = edit(model.users.rows, number)
-    user.first_seen, user.flags = model.clock.now, WAS_DELETED if was_deleted else 0
-    return number
-
-
-@routine
-def _add_item(model: Model, row: Row, text: Bytes, absence: int) -> int:
-    number = registry.add(model.items, row.item_hash, text, row.item_at, row.item_size)
-    item = edit(model.items.rows, number)
-    for factor in range(len(item.vector)):
-        item.vector[factor] = math.ldexp(scramble(row.item_hash + scramble(model.settings.seed * 512 + factor)), -63)
-    store(item.vector, load(item.vector) * inverse_length(load(item.vector)))
-    item.popularity = unseen_popularity(model)
-    if absence:
-        item.flags = UNAVAILABLE if absence == retirement.RETIRED_UNAVAILABLE else 0
-        recent_keys.forget(model.absent_items, row.item_hash)
-    return number
-
-
-@routine
-def _describe_item(model: Model, row: Row, text: Bytes) -> None:
-    number = _find_item(model, row, text)
-    number = number or _add_item(model, row, text, recent_keys.recall(model.absent_items, row.item_hash))
-    item = _touch(model, model.items, number)
-    if row.available != UNSTATED:
-        item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
-    retirement.make_room(model)
-
-
-@routine
-def _delete_item(model: Model, row: Row, text: Bytes) -> None:
-    number = _find_item(model, row, text)
-    if number:
-        retirement.remove_item(model, number)
-    recent_keys.remember(model.absent_items, row.item_hash, retirement.DELETED)
-
-
-@routine
-def _delete_user(model: Model, row: Row, text: Bytes) -> None:
-    number = _find_user(model, row, text)
-    if number:
-        replay.forget_user(model, number)
-        retirement.remove_user(model, number)
-    until = 1 + max(model.clock.latest if row.time == NO_TIME else row.time, 0)
-    recent_keys.remember(
-        model.deleted_users, row.user_hash, max(until, recent_keys.recall(model.deleted_users, row.user_hash))
-    )
+def _add_context(model: Model, stated: Rows, text: Bytes) -> None:
+    store, parts = model.contexts, model.scratch.context_parts
+    retirement.make_room_for_context(model, len(stated))
+    for fact in stated:
+        token = facts.find_token(store, fact, text) or facts.add_token(model, store, fact, text)
+        parts.row[parts.length] = members.touch(model, store.tokens, token).part
+        parts.length += 1

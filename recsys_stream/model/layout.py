@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from recsys_stream.events.facts import MAX_CONTEXT_FIELDS
+from recsys_stream.model.outbox import OUTBOX
 from recsys_stream.model.recent_keys import RECENT_KEYS
 from recsys_stream.model.registry import IDENTITY, registry
-from recsys_stream.model.table import record, table
+from recsys_stream.model.table import Field, record, table
 
 Model = Any
 
@@ -15,14 +17,19 @@ CHUNK_EVENTS = 5
 HISTORY_EVENTS = 2000  # kept at least, per user
 TRIM_EVERY = 40 * CHUNK_EVENTS
 MOST_RECENT = 1000  # items that a request may name as just seen
-TRAIL_LENGTH = HISTORY_EVENTS + TRIM_EVERY + MOST_RECENT
+TRAIL_LENGTH = 2 * (HISTORY_EVENTS + TRIM_EVERY)  # two histories, while they are merged
 CONTEXT_ITEMS = 8
 POOL_SIZE = 128
 LENGTH_BUCKETS = 12
+LIST_FACTS = 15
+MOST_HELD_FACTS = 1024  # per user or item
+MOST_LEARNED_FACTS = 24
+BLOCK_ITEMS = 64
+MOST_CLAUSES, MOST_CLAUSE_VALUES = 32, 2000
 
 # Flags of a user, and of an item.
-REGULAR, WAS_DELETED = 1, 2
-UNAVAILABLE = 1
+REGULAR, WAS_DELETED, REMEMBERED, ALIAS, ACCOUNT = 1, 2, 4, 8, 16
+UNAVAILABLE, DESCRIBED, HAS_FEATURES = 1, 2, 4
 
 USER = record(
     *IDENTITY,
@@ -30,17 +37,32 @@ USER = record(
     ("stamp", "i4"),  # the low bits of its latest timestamp, which tell a basket
     ("events", "i4"),
     ("history", "i4"),  # its newest chunk
-    ("taste", "i4"),  # its long-term vector, once it has one
+    ("taste", "i4"),  # its long-term vector and its facts, once it has either
+    ("linked", "i4"),  # the next in a ring of an account and its aliases
 )
 
 # A piece of one user's history. Chunks are linked from the newest to the oldest.
+IN_BASKET = 128  # a bit of `kind`: the event is in one basket with the event before it
 CHUNK = record(
     ("next", "i4"),
     ("item", "i4", CHUNK_EVENTS),
-    ("time", "i4", CHUNK_EVENTS),
+    ("time", "i4", CHUNK_EVENTS),  # as `clock.date_of`
     ("generation", "u2", CHUNK_EVENTS),
     ("kind", "u1", CHUNK_EVENTS),
-    ("in_basket", "u1", CHUNK_EVENTS),  # with the event before it
+    ("rating", "u1", CHUNK_EVENTS),  # a place in the table of rating values
+)
+
+# One field with one value, shared by all who hold it.
+TOKEN = record(*IDENTITY, ("field", "i8"), ("value", "i8"), ("number", "f8"), ("holders", "i4"), ("part", "i4"))
+FACT_LIST = record(("next", "i4"), ("token", "i4", LIST_FACTS))
+
+# An event as training sees it, and as the reservoir keeps it.
+EXAMPLE = record(
+    ("user", "i8"),
+    ("target", "i8"),
+    ("context", "i8", CONTEXT_ITEMS),  # newest first, and 0 from where it ends
+    ("rating", "f4"),
+    ("kind", "i4"),
 )
 
 CLOCK = record(
@@ -50,17 +72,31 @@ CLOCK = record(
 )
 COUNTS = record(("learned", "i8"), ("rejected", "i8"), ("ignored", "i8"), ("touches", "i8"), ("draws", "i8"))
 SWEEP = record(("hand", "i8"), ("swept_at", "i8"), ("victim", "i8"), ("threshold", "i8"))
+UPKEEP = record(("offered", "i8"), ("owed", "f8"), ("next_replay", "i8"), ("refolded", "i8"))
+RATINGS = record(("values", "f4", 256), ("distinct", "i8"), ("count", "i8"), ("sum", "f8"))
 
-# Weights that are learned by Adagrad, one set for each bucket of history length.
-BLEND = record(("weight", "f4", (2 * LENGTH_BUCKETS, 4)), ("squares", "f4", (2 * LENGTH_BUCKETS, 4)))
+# How a user's vector is blended from its parts, for each bucket of history length.
+LAST, SHORT, WIDE, LONG, POPULARITY = range(5)
+BLEND = record(
+    ("weight", "f4", (LENGTH_BUCKETS, 5)), ("squares", "f4", (LENGTH_BUCKETS, 5)), ("steps", "i8", LENGTH_BUCKETS)
+)
 
+SOFTMAX, LOGISTIC, SQUARED, RATED = range(4)
 SETTINGS = record(
-    ("weights", "f4", 256),
+    ("weights", "f4", 128),  # by kind, and negative for what counts against an item
+    ("objective", "i8"),
+    ("factors", "i8"),
     ("replay", "f8"),
     ("user_idle", "i8"),
     ("item_idle", "i8"),
     ("visitor_idle", "i8"),
     ("seed", "i8"),
+    ("negatives", "i8"),
+    ("negative_weight", "f4"),
+    ("learning_rate", "f4"),
+    ("user_l2", "f4"),
+    ("item_l2", "f4"),
+    ("nonnegative", "?"),
 )
 
 # One user's events, newest first, with stale ones left out.
@@ -69,61 +105,99 @@ TRAIL = record(
     ("time", "i4", TRAIL_LENGTH),
     ("kind", "u1", TRAIL_LENGTH),
     ("in_basket", "u1", TRAIL_LENGTH),
+    ("rating", "u1", TRAIL_LENGTH),
+    ("order", "i4", TRAIL_LENGTH),
     ("length", "i8"),
     ("events", "i8"),  # in the whole history
     ("taste", "i8"),
 )
-CONTEXT = record(("item", "i4", CONTEXT_ITEMS), ("length", "i8"))
+PARTS = record(("row", "i4", max(MOST_LEARNED_FACTS, MAX_CONTEXT_FIELDS)), ("length", "i8"))
 
-MEMORY = record(
-    ("user", "i8"),
-    ("target", "i8"),
-    ("context", "i8", CONTEXT_ITEMS),
-    ("weight", "f4"),
-    ("blend", "i4"),
+CLAUSE = record(("field", "i8"), ("low", "f8"), ("high", "f8"), ("first", "i8"), ("size", "i8"), ("negated", "?"))
+REQUEST = record(
+    ("serial", "i8"),
+    ("clauses", "i8"),
+    ("clause", table(CLAUSE)),
+    ("clause_values", "i8", MOST_CLAUSE_VALUES),
+    ("visit", "i8"),
+    # One per item: the request that it is barred from, the walk that last visited it, and its place in that walk.
+    ("marks", table(record(("barred", "i8"), ("visited", "i8"), ("place", "i8")))),
 )
 
-# Parts of the model that a checkpoint holds besides its tables' rows.
-SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "pool", "old_pool", "training_blend", "request_blend")
+# Parts of the model that a checkpoint holds besides its tables' rows, if the objective has them.
+SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "context_sweep", "upkeep", "ratings", "pool", "blend")
 
 
 @functools.cache
-def model_layout(factors: int) -> np.dtype[Any]:
-    vector = ("vector", "f4", factors)
-    item = record(vector, *IDENTITY, ("squares", "f4"), ("popularity", "f8"))
-    taste = record(vector, ("squares", "f4"), ("next", "i4"))
+def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
+    width = max(factors, 1)  # with no factors, every vector is a single zero
+    vector = ("vector", "f4", width)
+    # Whatever has a vector and a bias that gradients move.
+    trained: tuple[Field, ...] = (("bias", "f4"), ("squares", "f4"))
+    item = record(vector, *IDENTITY, *trained, ("popularity", "f8"), ("in_window", "i4"), ("bias_squares", "f4"))
+    part = record(
+        vector, *trained, ("bias_squares", "f4"), ("next", "i4"), ("facts", "i4"), ("burst", "f4"), ("burst_at", "i4")
+    )
+    facts = record(("tokens", registry(TOKEN)), ("lists", table(FACT_LIST)), ("parts", table(part)))
     pool = record(
-        ("columns", "f4", (factors, POOL_SIZE)),
-        ("popularity", "f4", POOL_SIZE),
+        ("columns", "f4", (width, POOL_SIZE)),  # copies of the vectors, so that scoring them is one sweep
+        ("appeal", "f4", POOL_SIZE),
+        ("log_chance", "f4", POOL_SIZE),  # of being drawn
+        ("row", "f4", POOL_SIZE),  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
         ("item", "i8", POOL_SIZE),
+        ("coming", "i8", 2),
         ("turn", "i8"),
+    )
+    block = record(
+        ("codes", "i1", (width, BLOCK_ITEMS)),
+        ("unit", "f4", BLOCK_ITEMS),  # what a code of 1 stands for, in a vector of length 1
+        ("length", "f4", BLOCK_ITEMS),
+        ("bias", "f4", BLOCK_ITEMS),
+        ("popularity", "f4", BLOCK_ITEMS),
+        ("presence", "f4", BLOCK_ITEMS),  # 0, or very low for a row that is in no answer
+    )
+    query = record(
+        vector, ("codes", "i2", width), ("bias_weight", "f4"), ("popularity_weight", "f4"), ("constant", "f4")
     )
     scratch = record(
         ("trail", TRAIL),
-        ("context", CONTEXT),
-        ("query", "f4", factors),
+        ("example", EXAMPLE),
+        ("query", query),
+        ("spare", "f4", width),
+        ("blend_parts", "f4", (POPULARITY, width)),
         ("shares", "f4", POOL_SIZE),
-        ("marked", table(record(("request", "i8")))),  # one per item
-        ("request", "i8"),
+        ("block_scores", "f4", BLOCK_ITEMS),
+        ("user_parts", PARTS),
+        ("item_parts", PARTS),
+        ("context_parts", PARTS),
+        ("held", "i4", MOST_HELD_FACTS),
     )
+    softmax_only = [("recent_targets", table(record(("item", "i8")))), ("pool", pool), ("blend", BLEND)]
     return record(
         ("settings", SETTINGS),
         ("clock", CLOCK),
         ("counts", COUNTS),
+        ("upkeep", UPKEEP),
+        ("ratings", RATINGS),
         ("users", registry(USER)),
         ("items", registry(item)),
+        ("user_outbox", OUTBOX),
+        ("item_outbox", OUTBOX),
         ("history", table(CHUNK)),
-        ("tastes", table(taste)),
-        ("recent_targets", table(record(("item", "i8")))),
-        ("reservoir", table(MEMORY)),
+        ("tastes", table(part)),
+        ("folds", table(part)),  # one per item: its facts, and what its features have added to its vector and bias
+        ("user_facts", facts),
+        ("item_facts", facts),
+        ("contexts", facts),
+        ("reservoir", table(EXAMPLE)),
         ("resends", RECENT_KEYS),
         ("deleted_users", RECENT_KEYS),
         ("absent_items", RECENT_KEYS),
         ("user_sweep", SWEEP),
         ("item_sweep", SWEEP),
-        ("pool", pool),
-        ("old_pool", pool),
-        ("training_blend", BLEND),
-        ("request_blend", BLEND),
+        ("context_sweep", SWEEP),
+        *(softmax_only if softmax else []),
+        ("sketch", table(block)),
+        ("request", REQUEST),
         ("scratch", scratch),
     )

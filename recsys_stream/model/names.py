@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from recsys_stream.events.schema import MAX_ID_BYTES
-from recsys_stream.model import registry
+from recsys_stream.model import outbox, registry
+from recsys_stream.model.capacity import field_at
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.state import State
 
@@ -16,13 +18,12 @@ _FEW = 200
 
 
 class Names:
-    """The users or the items. Hold the model still while calling, and while using the rows."""
+    """Of users, items or facts. Hold the model still while calling, and while using the rows."""
 
     def __init__(self, state: State, which: str) -> None:
         self.table = f"{which}.rows"
-        self._state, self._which = state, which
-        self._registry = state.model[which]
-        self._extent, self._outbox = self._registry["rows"]["extent"], self._registry["outbox"]
+        self._state, self._registry = state, field_at(state.model, which)
+        self._extent = self._registry["rows"]["extent"]
 
     def __len__(self) -> int:
         return int(self._extent["live"])
@@ -35,6 +36,13 @@ class Names:
         bounds = np.array(list(itertools.accumulate(map(len, ids), initial=0)), np.int64)
         registry.find_all(self._registry, np.frombuffer(b"".join(ids), np.uint8), bounds, rows)
         return rows
+
+    def find_one(self, name: bytes) -> int:
+        return registry.find_one(self._registry, np.frombuffer(name, np.uint8))
+
+    def generations(self, rows: RowNumbers | slice = slice(None)) -> NDArray[np.uint16]:
+        """A row's generation changes when its id leaves."""
+        return np.array(self._state.rows(self.table)["generation"][rows])
 
     def spell(self, rows: RowNumbers) -> list[bytes]:
         text, bounds = np.empty(len(rows) * MAX_ID_BYTES, np.uint8), np.empty(len(rows) + 1, np.int64)
@@ -52,17 +60,26 @@ class Names:
     def live(self, rows: RowNumbers) -> RowNumbers:
         return rows[self._state.rows(self.table)["name"]["size"][rows] > 0]
 
+
+class PublishedNames(Names):
+    """The users or the items, with what the publisher has yet to be told of them."""
+
+    def __init__(self, state: State, which: str) -> None:
+        super().__init__(state, f"{which}s")
+        self._outbox_name = f"{which}_outbox"
+        self._outbox = state.model[self._outbox_name]
+
     def take_touched(self, most: int) -> RowNumbers:
         """Rows that have had an event since they were last taken, longest waiting first."""
         rows = np.empty(most, np.intp)
-        return rows[: registry.dequeue(self._outbox, rows)]
+        return rows[: outbox.dequeue(self._outbox, rows)]
 
     def note_published(self, rows: RowNumbers) -> None:
-        self._state.room_for(f"{self._which}.outbox.unsent")["is_new"][rows] = False
+        self._state.room_for(f"{self._outbox_name}.unsent")["is_new"][rows] = False
 
     def take_departed(self) -> list[bytes] | None:
         """Ids removed since the last call, or None if there were more than could be noted."""
-        notes = self._state.rows(f"{self._which}.outbox.departed")[1:]
+        notes = self._state.rows(f"{self._outbox_name}.departed")[1:]
         ids = [text[:size].tobytes() for size, text in zip(notes["size"].tolist(), notes["text"], strict=True)]
         overflowed = self._outbox["overflowed"]
         notes.view(np.uint8).fill(0)

@@ -6,33 +6,19 @@ the same, and an item's value changes only on its own events, so published vecto
 
 import math
 
-from recsys_stream.events.batch import Row
-from recsys_stream.events.schema import DISLIKE
-from recsys_stream.events.times import DAY_MS, NO_TIME
 from recsys_stream.jit import step
+from recsys_stream.model.clock import DAY
 from recsys_stream.model.layout import Model
-from recsys_stream.model.table import Record
 
-GROWTH_PER_MS = math.log(2) / (7 * DAY_MS)
+GROWTH_PER_SECOND = math.log(2) / (30 * DAY)
+UNSEEN = -3.0  # a new item starts as if with a twentieth of an event
 
 
 @step
 def one_event_now(model: Model) -> float:
-    return float(model.clock.elapsed * GROWTH_PER_MS)
-
-
-@step
-def unseen_popularity(model: Model) -> float:
-    return one_event_now(model) - 3.0
+    return float(model.clock.now * GROWTH_PER_SECOND)
 
 
 @step
 def add_logs(left: float, right: float) -> float:
     return max(left, right) + math.log1p(math.exp(-abs(left - right)))
-
-
-@step
-def count_event(model: Model, item: Record, row: Row) -> None:
-    if row.kind != DISLIKE:
-        lateness = 0 if row.time == NO_TIME else model.clock.latest - row.time
-        item.popularity = add_logs(item.popularity, one_event_now(model) - lateness * GROWTH_PER_MS)

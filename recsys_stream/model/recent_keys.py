@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 
 from recsys_stream.jit import kernel, routine
 from recsys_stream.model import index
-from recsys_stream.model.table import at, edit, record, table
+from recsys_stream.model.table import at, edit, next_in_ring, record, table
 
 RecentKeys = Any
 
-# The rows are a ring, and their extent's `free` is the row that was written last.
 RECENT_KEYS = record(("rows", table(record(("key", "i8"), ("value", "i8")))), ("index", index.INDEX))
 
 
@@ -42,9 +41,7 @@ def forget(keys: RecentKeys, key: int) -> None:
 def remember(keys: RecentKeys, key: int, value: int) -> None:
     """`value` is not 0."""
     forget(keys, key)
-    extent = keys.rows.extent
-    row = extent.free = extent.free % (keys.rows.capacity - 1) + 1
-    extent.used = max(extent.used, row + 1)
+    row = next_in_ring(keys.rows)
     index.remove(keys.index, row)
     entry = edit(keys.rows, row)
     entry.key, entry.value = key, value

@@ -1,4 +1,4 @@
-"""The users, or the items: rows that are found by id, added on first sight, and reused once retired."""
+"""Users, items or facts: rows that are found by id, added on first sight, and reused once retired."""
 
 from typing import Any
 
@@ -9,16 +9,16 @@ from recsys_stream.events.hashing import Bytes, hash_text
 from recsys_stream.events.schema import MAX_ID_BYTES
 from recsys_stream.jit import kernel, routine, step
 from recsys_stream.model import index
-from recsys_stream.model.table import Field, Record, allocate, at, edit, record, release, release_chain, spare, table
+from recsys_stream.model.table import Field, Record, allocate, at, edit, record, release, release_chain, table
 
 Registry = Any
 RowNumbers = NDArray[np.intp]
 
-INLINE_BYTES, SPILL_BYTES = 18, 28
+INLINE_BYTES, SPILL_BYTES = 14, 28
 MOST_SPILLS = -(-(MAX_ID_BYTES - INLINE_BYTES) // SPILL_BYTES)
 NAME = record(("spill", "i4"), ("size", "i2"), ("text", "u1", INLINE_BYTES))  # size 0 is a free row
 SPILL = record(("next", "i4"), ("text", "u1", SPILL_BYTES))
-DEPARTED = record(("size", "i2"), ("text", "u1", MAX_ID_BYTES))
+SPELLING = record(("size", "i2"), ("text", "u1", MAX_ID_BYTES))
 
 # What every row of a registry has.
 IDENTITY: tuple[Field, ...] = (
@@ -30,29 +30,18 @@ IDENTITY: tuple[Field, ...] = (
     ("flags", "u2"),
 )
 
-# What the publisher has yet to be told. It is not saved: after a restore, everything is published anew.
-OUTBOX = record(
-    ("queue", table(record(("next", "i4")))),  # one per row: 0 is not queued, and the last points to itself
-    ("unsent", table(record(("is_new", "?")))),  # one per row: its id has no key that would need removing
-    ("first", "i8"),
-    ("last", "i8"),
-    ("departed", table(DEPARTED)),
-    ("overflowed", "?"),
-)
-
 
 def registry(row: np.dtype[Any]) -> np.dtype[Any]:
     return record(
         ("rows", table(row)),
         ("spills", table(SPILL)),
         ("index", index.INDEX),
-        ("outbox", OUTBOX),
-        ("name", DEPARTED),  # scratch
+        ("name", SPELLING),  # scratch
     )
 
 
 @routine
-def _spell(spills: Record, name: Record, out: Record) -> None:
+def spell(spills: Record, name: Record, out: Record) -> None:
     out.size, spill = name.size, name.spill
     for place in range(min(name.size, INLINE_BYTES)):
         out.text[place] = name.text[place]
@@ -90,7 +79,7 @@ def _is_named(registry: Registry, name: Record, text: Bytes, start: int, size: i
         return False
     if size <= INLINE_BYTES:
         return _same_bytes(name.text, text, start, size)
-    _spell(registry.spills, name, registry.name)
+    spell(registry.spills, name, registry.name)
     return _same_bytes(registry.name.text, text, start, size)
 
 
@@ -103,34 +92,22 @@ def find(registry: Registry, hashed: int, text: Bytes, start: int, size: int) ->
 
 
 @step
-def has_room(registry: Registry) -> bool:
-    return spare(registry.rows) > 0 and spare(registry.spills) >= MOST_SPILLS
-
-
-@step
 def add(registry: Registry, hashed: int, text: Bytes, start: int, size: int) -> int:
     row = allocate(registry.rows)
     _write_name(registry.spills, edit(registry.rows, row).name, text, start, size)
     index.insert(registry.index, hashed, row)
-    at(registry.outbox.unsent, row).is_new = True
     return row
 
 
 @step
 def hash_of(registry: Registry, row: int) -> int:
-    _spell(registry.spills, at(registry.rows, row).name, registry.name)
+    spell(registry.spills, at(registry.rows, row).name, registry.name)
     return hash_text(registry.name.text, 0, registry.name.size)
 
 
 @step
 def remove(registry: Registry, row: int) -> None:
-    entry, outbox = edit(registry.rows, row), registry.outbox
-    if not at(outbox.unsent, row).is_new:
-        if outbox.departed.extent.used < outbox.departed.capacity:
-            _spell(registry.spills, entry.name, at(outbox.departed, outbox.departed.extent.used))
-            outbox.departed.extent.used += 1
-        else:
-            outbox.overflowed = True
+    entry = edit(registry.rows, row)
     index.remove(registry.index, row)
     release_chain(registry.spills, entry.name.spill)
     generation = entry.generation
@@ -151,27 +128,9 @@ def resolve(registry: Registry, stored: int) -> int:
     return row if at(registry.rows, row).generation == stored >> 32 else 0
 
 
-@step
-def enqueue(outbox: Record, row: int) -> None:
-    if not at(outbox.queue, row).next:
-        at(outbox.queue, row).next = row
-        if outbox.first:
-            at(outbox.queue, outbox.last).next = row
-        else:
-            outbox.first = row
-        outbox.last = row
-
-
 @kernel
-def dequeue(outbox: Record, rows: RowNumbers) -> int:
-    count = 0
-    while outbox.first and count < len(rows):
-        row = rows[count] = outbox.first
-        link = at(outbox.queue, row)
-        outbox.first = 0 if link.next == row else link.next
-        link.next = 0
-        count += 1
-    return count
+def find_one(registry: Registry, text: Bytes) -> int:
+    return find(registry, hash_text(text, 0, len(text)), text, 0, len(text))
 
 
 @kernel
@@ -185,7 +144,7 @@ def find_all(registry: Registry, text: Bytes, bounds: NDArray[np.int64], rows: R
 def spell_all(registry: Registry, rows: RowNumbers, text: Bytes, bounds: NDArray[np.int64]) -> None:
     bounds[0] = 0
     for number in range(len(rows)):
-        _spell(registry.spills, at(registry.rows, rows[number]).name, registry.name)
+        spell(registry.spills, at(registry.rows, rows[number]).name, registry.name)
         for place in range(registry.name.size):
             text[bounds[number] + place] = registry.name.text[place]
         bounds[number + 1] = bounds[number] + registry.name.size

@@ -1,42 +1,46 @@
 """Frees the rows of ids that are idle, or the longest idle when a table is full."""
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model import recent_keys, registry
+from recsys_stream.model import facts
 from recsys_stream.model.clock import draw_below
-from recsys_stream.model.layout import REGULAR, UNAVAILABLE, Model
-from recsys_stream.model.registry import Registry
-from recsys_stream.model.table import Record, at, release, release_chain, spare
-
-# Why an item with no row may not simply come back.
-DELETED, RETIRED_UNAVAILABLE = 1, 2
+from recsys_stream.model.layout import REGULAR, Model
+from recsys_stream.model.members import remove_item, remove_user
+from recsys_stream.model.registry import MOST_SPILLS, Registry
+from recsys_stream.model.table import Record, at, spare
 
 LAPS_PER_LIMIT = 32  # so an id outstays its idle limit by a 32nd at most
 MOST_ROWS_PER_EVENT = 512
 
 
-@routine
-def remove_user(model: Model, row: int) -> None:
-    user = at(model.users.rows, row)
-    release_chain(model.history, user.history)
-    if user.taste:
-        release(model.tastes, user.taste)
-    registry.remove(model.users, row)
-
-
-@routine
-def remove_item(model: Model, row: int) -> None:
-    if at(model.items.rows, row).flags & UNAVAILABLE:
-        recent_keys.remember(model.absent_items, registry.hash_of(model.items, row), RETIRED_UNAVAILABLE)
-    registry.remove(model.items, row)
+@step
+def make_room(model: Model) -> None:
+    """Leave room for all that one event can add, facts apart. A link can add two users."""
+    while not (_has_room(model.users, 2) and spare(model.history) and spare(model.tastes)):
+        evict_user(model)
+    while not _has_room(model.items, 1):
+        evict_item(model)
 
 
 @step
-def make_room(model: Model) -> None:
-    """Leave room for all that one event can add."""
-    while not (registry.has_room(model.users) and spare(model.history) and spare(model.tastes)):
-        remove_user(model, _long_idle(model, model.users, model.user_sweep))
-    while not registry.has_room(model.items):
-        remove_item(model, _long_idle(model, model.items, model.item_sweep))
+def make_room_for_context(model: Model, count: int) -> None:
+    store = model.contexts
+    while min(spare(store.tokens.rows), spare(store.parts)) < count:
+        facts.let_go(store, _long_idle(model, store.tokens, model.context_sweep))
+
+
+@step
+def _has_room(ids: Registry, count: int) -> bool:
+    return spare(ids.rows) >= count and spare(ids.spills) >= count * MOST_SPILLS
+
+
+@routine
+def evict_user(model: Model) -> None:
+    remove_user(model, _long_idle(model, model.users, model.user_sweep))
+
+
+@routine
+def evict_item(model: Model) -> None:
+    remove_item(model, _long_idle(model, model.items, model.item_sweep))
 
 
 @step

@@ -1,44 +1,100 @@
-"""Answers: the vectors that readers see, and the best items for one of them."""
-
-from typing import Any
+"""Answers by dot product: the vectors that readers see, and the best items for one of them."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.events.schema import CLICK
+from recsys_stream.events.batch import Rows
+from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import CART, CLICK
 from recsys_stream.jit import kernel, routine, step
-from recsys_stream.model import history
-from recsys_stream.model.layout import UNAVAILABLE, Model
-from recsys_stream.model.profile import PROFILE_EVENTS, write_profile
+from recsys_stream.model import facts, features, filters, history, members, objective, sketch, textbook
+from recsys_stream.model.layout import BLOCK_ITEMS, HAS_FEATURES, SOFTMAX, TRAIL_LENGTH, Model
+from recsys_stream.model.popularity import one_event_now
+from recsys_stream.model.profile import WIDE_EVENTS
 from recsys_stream.model.registry import RowNumbers
-from recsys_stream.model.simd import dot, load
+from recsys_stream.model.simd import dot, filled, inverse_length, largest, load, store, unit
 from recsys_stream.model.table import at
 
 Floats = NDArray[np.float32]
 
 
 @routine
-def _read_trail(model: Model, user: int, recent: RowNumbers, most: int) -> None:
-    trail = history.begin_trail(model)
-    for place in range(len(recent) - 1, -1, -1):
-        history.extend_trail(trail, recent[place], model.clock.now, CLICK, False)
-    trail.events = len(recent)
-    history.read_history(model, at(model.users.rows, user), most)
+def _read_user(model: Model, user: int, most: int) -> None:
+    """Add to the trail, and gather the user's features."""
+    account = at(model.users.rows, members.account_of(model, user))
+    history.read_history(model, account, most)
+    features.gather_user_parts(model, int(account.taste))
 
 
 @kernel
 def user_vectors(model: Model, users: RowNumbers, vectors: Floats) -> None:
     """Row 0 gives the guest's vector."""
-    factors = len(model.scratch.query)
+    query, factors = model.scratch.query, model.settings.factors
+    model.scratch.context_parts.length = 0
     for number in range(len(users)):
-        _read_trail(model, users[number], users[:0], PROFILE_EVENTS)
-        vectors[number, factors] = write_profile(model)
+        history.begin_trail(model)
+        _read_user(model, users[number], WIDE_EVENTS)
+        objective.write_query(model, 0)
         for factor in range(factors):
-            vectors[number, factor] = model.scratch.query[factor]
+            vectors[number, factor] = query.vector[factor]
+        vectors[number, factors] = query.popularity_weight
+        if model.settings.objective != SOFTMAX:
+            vectors[number, factors + 1], vectors[number, factors + 2] = query.bias_weight, query.constant
+
+
+@kernel
+def open_request(
+    model: Model, user: int, recent: RowNumbers, cart: RowNumbers, context: Rows, text: Bytes, now: int, whole: bool
+) -> None:
+    """Read the trail, all of it if `whole`, and write the query. Unknown items are 0, and left out."""
+    model.request.serial += 1
+    model.request.clauses = 0
+    trail, parts = history.begin_trail(model), model.scratch.context_parts
+    for rows, kind in ((cart, CART), (recent, CLICK)):
+        for place in range(len(rows) - 1, -1, -1):
+            if rows[place]:
+                history.extend_trail(trail, rows[place], now, kind, 0)
+    trail.events = trail.length
+    _read_user(model, user, TRAIL_LENGTH if whole else WIDE_EVENTS)
+    parts.length = 0
+    for fact in context:
+        parts.row[parts.length] = at(model.contexts.tokens.rows, facts.find_token(model.contexts, fact, text)).part
+        parts.length += parts.row[parts.length] > 0
+    objective.write_query(model, 0)
+
+
+@kernel
+def ask_for_popular(model: Model) -> None:
+    query = model.scratch.query
+    store(query.vector, filled(query.vector, 0))
+    query.bias_weight, query.popularity_weight, query.constant = 0, 1, -one_event_now(model)
+
+
+@kernel
+def ask_for_similar(model: Model, row: int) -> None:
+    store(model.scratch.query.vector, unit(load(at(model.items.rows, row).vector)))
+
+
+@kernel
+def bar_items(model: Model, rows: RowNumbers, seen_since: NDArray[np.int64]) -> None:
+    """Bar these rows, and the trail's items whose event is no older than `seen_since[kind]`."""
+    for row in rows:
+        filters.bar(model, row)
+    trail = model.scratch.trail
+    for place in range(trail.length if len(seen_since) else 0):
+        if trail.time[place] >= seen_since[trail.kind[place]]:
+            filters.bar(model, trail.item[place])
 
 
 @step
-def _offer(rows: RowNumbers, scores: Floats, count: int, row: int, score: float) -> int:
+def score_of(model: Model, row: int) -> float:
+    query, item = model.scratch.query, at(model.items.rows, row)
+    columns = query.bias_weight * item.bias + query.popularity_weight * np.float32(item.popularity) + query.constant
+    return dot(load(query.vector), load(item.vector)) + columns  # type: ignore[no-any-return]
+
+
+@step
+def keep_best(rows: RowNumbers, scores: Floats, count: int, row: int, score: float) -> int:
     """Keep the best in a heap with the worst on top. Returns its new size."""
     if count < len(rows):
         place = count
@@ -46,7 +102,7 @@ def _offer(rows: RowNumbers, scores: Floats, count: int, row: int, score: float)
             rows[place], scores[place] = rows[(place - 1) >> 1], scores[(place - 1) >> 1]
             place = (place - 1) >> 1
         count += 1
-    else:
+    elif score > scores[0]:
         place = 0
         while 2 * place + 1 < count:
             child = 2 * place + 1
@@ -55,26 +111,51 @@ def _offer(rows: RowNumbers, scores: Floats, count: int, row: int, score: float)
                 break
             rows[place], scores[place] = rows[child], scores[child]
             place = child
+    else:
+        return count
     rows[place], scores[place] = row, score
     return count
 
 
 @kernel
-def best_items(
-    model: Model, user: int, recent: RowNumbers, excluded: RowNumbers, rows: RowNumbers, scores: Floats
-) -> int:
-    scratch = model.scratch
-    scratch.request += 1
-    for row in excluded:
-        at(scratch.marked, row).request = scratch.request
-    _read_trail(model, user, recent, PROFILE_EVENTS)
-    popularity_weight = np.float32(write_profile(model))
-    query, count = load(scratch.query), 0
-    for row in range(1, model.items.rows.extent.used):
-        item = at(model.items.rows, row)
-        score: Any = dot(query, load(item.vector)) + popularity_weight * np.float32(item.popularity)
-        if count == len(rows) and score <= scores[0]:
+def best_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
+    """The allowed items that score highest with the query, in no order. Returns how many there are."""
+    query, bounds, end = model.scratch.query, model.scratch.block_scores, model.items.rows.extent.used
+    length, count, floor = sketch.code_query(query), 0, sketch.ABSENT / np.float32(2)
+    for block in range((end + BLOCK_ITEMS - 1) // BLOCK_ITEMS):
+        upper = sketch.upper_bounds(model, block, length, cosine)
+        if largest(upper) <= floor:
             continue
-        if item.name.size and not item.flags & UNAVAILABLE and at(scratch.marked, row).request != scratch.request:
-            count = _offer(rows, scores, count, row, score)
+        store(bounds, upper)
+        for row in range(block * BLOCK_ITEMS, min((block + 1) * BLOCK_ITEMS, end)):
+            if bounds[row % BLOCK_ITEMS] > floor and filters.allows(model, row):
+                count = keep_best(rows, scores, count, row, _cosine_of(model, row) if cosine else score_of(model, row))
+                floor = scores[0] if count == len(rows) else floor
     return count
+
+
+@step
+def _cosine_of(model: Model, row: int) -> float:
+    """The query has length 1."""
+    vector = load(at(model.items.rows, row).vector)
+    return dot(load(model.scratch.query.vector), vector) * inverse_length(vector)
+
+
+@kernel
+def score_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> None:
+    """NaN for an item that is not allowed."""
+    for place in range(len(rows)):
+        score = _cosine_of(model, rows[place]) if cosine else score_of(model, rows[place])
+        scores[place] = score if filters.allows(model, rows[place]) else np.nan
+
+
+@kernel
+def predict(model: Model, row: int) -> float:
+    """Within the ratings seen, and with the item's features as they are now, not as last folded in."""
+    item, scratch = at(model.items.rows, row), model.scratch
+    user, constant = textbook.user_side(model, scratch.trail.taste)
+    vector, bias = load(item.vector), float(item.bias)
+    if item.flags & HAS_FEATURES:
+        vector, bias, _, _ = features.folded(model, row)
+    scale = model.ratings.values[1 : max(model.ratings.distinct, 1) + 1]
+    return float(min(max(dot(user, vector) + bias + constant, scale.min()), scale.max()))

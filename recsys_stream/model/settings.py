@@ -13,22 +13,34 @@ from recsys_stream.errors import SettingsError
 from recsys_stream.events.schema import BUILT_IN_TYPES, CLICK, FIRST_CUSTOM, LAST_CUSTOM, plain_value, type_codes
 from recsys_stream.events.times import parse_seconds
 
-DEFAULT_WEIGHTS = {"click": 1.0, "cart": 1.5, "purchase": 2.0, "dislike": 1.0}
+DEFAULT_WEIGHTS = {"click": 1.0, "cart": 1.5, "purchase": 2.0, "dislike": 1.0, "rating": 1.5}
+OBJECTIVE_DEFAULTS = {
+    "logistic": {"negative_weight": 1.0, "learning_rate": 0.5, "user_l2": 0.01, "item_l2": 0.01},
+    "squared": {"negative_weight": 0.3, "learning_rate": 0.3, "user_l2": 0.01, "item_l2": 0.01},
+    "ratings": {"negative_weight": 0.0, "learning_rate": 0.3, "user_l2": 0.1, "item_l2": 0.1},
+}
 MAX_WEIGHT = 100
-LEAST_MEMORY = 4 << 20
-FIXED = ("factors", "objective", "seed")  # a stored model cannot take another value
+LEAST_MEMORY = 8 << 20
+FIXED = ("factors", "objective", "seed", "nonnegative")  # a stored model cannot take another value
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    factors: Annotated[int, Meta(ge=1, le=512)] = 64
-    objective: Literal["softmax"] = "softmax"
+    factors: Annotated[int, Meta(ge=0, le=512)] = 64
+    objective: Literal["softmax", "logistic", "squared", "ratings"] = "softmax"
     weights: dict[str, Any] = msgspec.field(default_factory=DEFAULT_WEIGHTS.copy)
-    replay: Annotated[float, Meta(ge=0, le=16)] = 0.1
+    replay: Annotated[float, Meta(ge=0, le=16)] = 0.25
     user_idle: str = "400d"
     item_idle: str = "400d"
     visitor_idle: str = "30d"
     max_memory: int | str | None = None
     seed: Annotated[int, Meta(ge=0, lt=2**62)] = 0
+    # For the textbook objectives. None stands for the objective's own default.
+    negatives: Annotated[int, Meta(ge=1, le=100)] = 1
+    negative_weight: Annotated[float, Meta(gt=0, le=10)] | None = None
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    user_l2: Annotated[float, Meta(ge=0, le=10)] | None = None
+    item_l2: Annotated[float, Meta(ge=0, le=10)] | None = None
+    nonnegative: bool = False
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """These settings with `changes` applied and checked. Weights are merged by type."""
@@ -42,6 +54,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError(f"a model setting is wrong: {str(error).replace('$.', '')}") from error
         for name in ("user_idle", "item_idle", "visitor_idle"):
             parse_seconds(getattr(merged, name), name)
+        for name in ("negatives", "nonnegative", *OBJECTIVE_DEFAULTS["squared"]):
+            if merged.objective == "softmax" and getattr(merged, name) != getattr(Settings(), name):
+                raise SettingsError(f"{name} applies to the objectives logistic, squared and ratings, not to softmax")
         memory = None if merged.max_memory is None else parse_bytes(merged.max_memory)
         return msgspec.structs.replace(merged, weights=_checked(self.weights | merged.weights), max_memory=memory)
 
@@ -55,6 +70,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                     f"{getattr(wanted, name)!r}; remove the setting, or learn anew under another prefix"
                 )
         return wanted
+
+    def tuning(self) -> dict[str, float]:
+        defaults = OBJECTIVE_DEFAULTS.get(self.objective, {})
+        return {name: value if (given := getattr(self, name)) is None else given for name, value in defaults.items()}
 
     def type_codes(self) -> dict[str, int]:
         # Types are only ever appended to `weights`, so their codes stay valid in stored histories.

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from recsys_stream.jit import intrinsic, step
 
@@ -41,13 +41,16 @@ def _pointer(context: Any, builder: Any, field: Any, value: Any, row: Any = None
     return builder.bitcast(data, ir.VectorType(_FLOAT, width).as_pointer())
 
 
+def _in_every_lane(builder: Any, scalar: Any, width: int) -> Any:
+    vector, lanes = ir.VectorType(scalar.type, width), ir.VectorType(cgutils.int32_t, width)
+    first = builder.insert_element(vector(ir.Undefined), scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, vector(ir.Undefined), lanes(None))
+
+
 def _spread(context: Any, builder: Any, kind: Any, value: Any, width: int) -> Any:
     if isinstance(kind, VectorType):
         return value
-    vector, lanes = ir.VectorType(_FLOAT, width), ir.VectorType(cgutils.int32_t, width)
-    scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(vector(ir.Undefined), scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, vector(ir.Undefined), lanes(None))
+    return _in_every_lane(builder, context.cast(builder, value, kind, types.float32), width)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
@@ -123,6 +126,27 @@ def root(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def coded_dots(_: Any, codes: Any, query: Any) -> Any:
+    """The dot product of an int16 query with each column of an int8 matrix. Each must fit an int16."""
+    height, width = codes.shape
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        rows, weights = (
+            context.make_array(kind)(context, builder, value).data
+            for kind, value in zip((codes, query), values, strict=True)
+        )
+        narrow, wide = ir.VectorType(cgutils.int8_t, width), ir.VectorType(ir.IntType(16), width)
+        rows, sums = builder.bitcast(rows, narrow.as_pointer()), cgutils.alloca_once_value(builder, wide(None))
+        with cgutils.for_range(builder, cgutils.intp_t(height)) as loop:
+            row = builder.sext(builder.load(builder.gep(rows, [loop.index]), align=1), wide)
+            weight = _in_every_lane(builder, builder.load(builder.gep(weights, [loop.index])), width)
+            builder.store(builder.add(builder.load(sums), builder.mul(row, weight)), sums)
+        return builder.sitofp(builder.load(sums), ir.VectorType(_FLOAT, width))
+
+    return VectorType(width)(codes, query), build
+
+
+@intrinsic
 def _bits_as_floats(_: Any, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.bitcast(builder.fptosi(values[0], ir.VectorType(cgutils.int32_t, vector.width)), values[0].type)
@@ -130,40 +154,40 @@ def _bits_as_floats(_: Any, vector: Any) -> Any:
     return vector(vector), build
 
 
-def _lane_wise(instruction: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """An operation on two vectors, or on a vector and a number."""
+def _lane_wise(function: Any, instruction: Callable[[Any, Any, Any], Any]) -> None:
+    """Give `function` a meaning for two vectors, or a vector and a number."""
 
-    def define(_: Any, left: Any, right: Any) -> Any:
-        vector = left if isinstance(left, VectorType) else right
+    def result_type(left, right):  # type: ignore[no-untyped-def]
+        return next((kind for kind in (left, right) if isinstance(kind, VectorType)), None)
 
-        def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            operands = zip((left, right), values, strict=True)
-            return instruction(builder, *(_spread(context, builder, *operand, vector.width) for operand in operands))
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands, width = zip(signature.args, values, strict=True), signature.return_type.width
+        return instruction(builder, *(_spread(context, builder, *operand, width) for operand in operands))
 
-        return vector(left, right), build
-
-    return intrinsic(define)
-
-
-def _define_operator(name: str, instruction: str) -> None:
-    apply = _lane_wise(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=_FUSABLE))
-
-    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
-        if isinstance(left, VectorType) or isinstance(right, VectorType):
-            return lambda left, right: apply(left, right)
-        return None
-
-    for function in (getattr(operator, name), getattr(operator, f"i{name}")):
-        overload(function, jit_options={"forceinline": True, "_nrt": False})(choose)
+    type_callable(function)(lambda _: result_type)
+    for operands in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
+        lower_builtin(function, *operands)(build)
 
 
-_define_operator("add", "fadd")
-_define_operator("sub", "fsub")
-_define_operator("mul", "fmul")
-_define_operator("truediv", "fdiv")
+def _arithmetic(instruction: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=_FUSABLE)
 
-maximum = _lane_wise(lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))
-exceeds = _lane_wise(lambda builder, left, right: builder.uitofp(builder.fcmp_ordered(">", left, right), left.type))
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _lane_wise(getattr(operator, _name), _arithmetic(_instruction))
+    _lane_wise(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
+
+
+def maximum(left: Vector, right: Vector) -> Vector:
+    """In each lane."""
+
+
+def exceeds(left: Vector, right: Vector) -> Vector:
+    """1 in the lanes where `left` is the greater, and 0 in the others."""
+
+
+_lane_wise(maximum, lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))
+_lane_wise(exceeds, lambda builder, left, right: builder.uitofp(builder.fcmp_ordered(">", left, right), left.type))
 
 
 @step
@@ -177,6 +201,11 @@ def inverse_length(vector: Vector) -> float:
 
 
 @step
+def unit(vector: Vector) -> Vector:
+    return vector * inverse_length(vector)
+
+
+@step
 def exp(vector: Vector) -> Vector:
-    """Within 6% for values up to 0, by writing a float's exponent and mantissa as one integer (Schraudolph, 1999)."""
-    return _bits_as_floats(maximum(vector, -60) * 12102203.0 + 1065353216.0)
+    """Within 4% for values up to 0, by writing a float's exponent and mantissa as one integer (Schraudolph, 1999)."""
+    return _bits_as_floats(maximum(vector, -60) * 12102203.0 + 1064866805.0)

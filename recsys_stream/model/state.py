@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import SettingsError
 from recsys_stream.model import recent_keys, registry
-from recsys_stream.model.capacity import SAVED_TABLES, derived_caps, field_at
+from recsys_stream.model.capacity import derived_caps, field_at
 from recsys_stream.model.layout import SAVED_RECORDS
-from recsys_stream.model.table import UNSAVED
+from recsys_stream.model.table import CACHE_LINE, UNSAVED, UNSKETCHED
 
 _HUGE_PAGE = 2 << 20
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0)
@@ -44,12 +44,13 @@ class State:
             self._rows[name] = reserve(capacity, table.dtype["row"])
             table["address"], table["capacity"], table["extent"]["used"] = self._rows[name].ctypes.data, capacity, 1
             if name in caps:
-                self._marks[name] = reserve(capacity, np.dtype(np.uint8))
+                self._marks[name] = reserve(capacity + CACHE_LINE, np.dtype(np.uint8))  # read a line at a time
                 table["marks"] = self._marks[name].ctypes.data
             if name.endswith(".buckets"):
                 field_at(self.model, name.removesuffix(".buckets"))["secret"] = secrets.randbits(63) | 1
-        extents = [f"{name}.extent" for name in SAVED_TABLES]
-        self._records = {name: field_at(self._root, name) for name in (*SAVED_RECORDS, *extents)}
+        extents = [f"{name}.extent" for name in self.caps]
+        records = [name for name in SAVED_RECORDS if name in (layout.names or ())]
+        self._records = {name: field_at(self._root, name) for name in (*records, *extents)}
         self._used = {name: field_at(self._root, f"{name}.extent.used") for name in self._rows}
 
     def rows(self, table: str) -> NDArray[Any]:
@@ -58,7 +59,7 @@ class State:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """All that is saved. Together with the settings, it decides every later answer."""
-        return {name: self.rows(name) for name in SAVED_TABLES} | self._records
+        return {name: self.rows(name) for name in self.caps} | self._records
 
     def take_marked(self, table: str, bit: int) -> NDArray[np.intp]:
         """The rows that were changed since this bit was last taken."""
@@ -69,11 +70,11 @@ class State:
 
     def take_unsaved(self) -> dict[str, NDArray[np.intp]]:
         whole = np.zeros(1, np.intp)
-        return {name: self.take_marked(name, UNSAVED) for name in SAVED_TABLES} | dict.fromkeys(self._records, whole)
+        return {name: self.take_marked(name, UNSAVED) for name in self.caps} | dict.fromkeys(self._records, whole)
 
     def mark_unsaved(self, changed: dict[str, NDArray[np.intp]]) -> None:
         """Undo `take_unsaved`, after a checkpoint failed."""
-        for name in SAVED_TABLES:
+        for name in self.caps:
             self._marks[name][changed[name]] |= UNSAVED
 
     def room_for(self, name: str) -> NDArray[Any]:
@@ -82,6 +83,9 @@ class State:
 
     def reindex(self, name: str, numbers: NDArray[np.intp]) -> None:
         """Call with the rows that a checkpoint replaced, once all of its arrays are in place."""
-        owner, _, part = name.partition(".")
+        owner, _, part = name.rpartition(".")
         if part == "rows":
-            (registry if owner in ("users", "items") else recent_keys).reindex(self.model[owner], numbers)
+            indexed = field_at(self.model, owner)
+            (registry if "spills" in indexed.dtype.names else recent_keys).reindex(indexed, numbers)
+        if name == "items.rows":
+            self._marks[name][numbers] |= UNSKETCHED

@@ -21,16 +21,17 @@ Field = tuple[str, Any] | tuple[str, Any, int | tuple[int, int]]
 
 CACHE_LINE = 64
 # Each reader of the marks clears its own bit.
-UNSAVED, UNPUBLISHED = 1, 2
+UNSAVED, UNPUBLISHED, UNSKETCHED = 1, 2, 4
 _CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)
 
 
 def record(*fields: Field) -> np.dtype[Any]:
-    """A record type whose wide fields start on cache lines."""
+    """A record type whose vectors and large parts start on cache lines."""
     formats = [np.dtype((field[1], field[2]) if len(field) == 3 else field[1]) for field in fields]
     offsets, end, widest = [], 0, 1
     for kind in formats:
-        alignment = CACHE_LINE if kind.itemsize >= CACHE_LINE else kind.alignment
+        is_wide = kind.itemsize >= CACHE_LINE and kind.base != np.int64
+        alignment = CACHE_LINE if is_wide else kind.alignment
         offsets.append(-(-end // alignment) * alignment)
         end, widest = offsets[-1] + kind.itemsize, max(widest, alignment)
     names = [field[0] for field in fields]
@@ -73,9 +74,25 @@ def _row(_: Any, table: Any, number: Any) -> Any:
 def mark(_: Any, table: Any, number: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
         address = _address(context, builder, table, values[0], "marks", values[1])
-        builder.store(cgutils.int8_t(UNSAVED | UNPUBLISHED), address)
+        builder.store(cgutils.int8_t(UNSAVED | UNPUBLISHED | UNSKETCHED), address)
 
     return types.void(table, types.intp), build
+
+
+@intrinsic
+def take_marks(_: Any, table: Any, first: Any, bit: Any) -> Any:
+    """Clear `bit` in the marks of 64 rows. Returns which had it, as bits."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        lanes = ir.VectorType(cgutils.int8_t, 64)
+        address = builder.bitcast(_address(context, builder, table, values[0], "marks", values[1]), lanes.as_pointer())
+        marks, bits = builder.load(address, align=1), lanes([bit.literal_value] * 64)
+        marked = builder.bitcast(builder.icmp_unsigned("!=", builder.and_(marks, bits), lanes(None)), ir.IntType(64))
+        with builder.if_then(builder.icmp_unsigned("!=", marked, marked.type(0))):
+            builder.store(builder.and_(marks, builder.not_(bits)), address, align=1)
+        return marked
+
+    return (types.int64(table, types.intp, bit), build) if isinstance(bit, types.IntegerLiteral) else None
 
 
 @intrinsic
@@ -126,6 +143,22 @@ def edit(table: Table, number: int) -> Record:
     """A row to change: it goes into the next checkpoint."""
     mark(table, number)
     return at(table, number)
+
+
+@step
+def edit_beside(table: Table, number: int) -> Record:
+    """As `edit`, in a table whose rows go with those of another and are not handed out."""
+    table.extent.used = max(table.extent.used, number + 1)
+    return edit(table, number)
+
+
+@step
+def next_in_ring(table: Table) -> int:
+    """For a table that overwrites its oldest row. Its extent's `free` is the row that was written last."""
+    extent = table.extent
+    extent.free = extent.free + 1 if extent.free + 1 < table.capacity else 1
+    extent.used = max(extent.used, extent.free + 1)
+    return int(extent.free)
 
 
 @step

@@ -1,0 +1,135 @@
+"""The events that are not interactions: descriptions, links and deletions."""
+
+from recsys_stream.events.batch import UNAVAILABLE as SAYS_UNAVAILABLE
+from recsys_stream.events.batch import UNSTATED, Row, Rows
+from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
+from recsys_stream.events.times import NO_TIME
+from recsys_stream.jit import routine, step
+from recsys_stream.model import facts, features, history, members, recent_keys, registry, reservoir, retirement
+from recsys_stream.model.layout import ACCOUNT, ALIAS, DESCRIBED, HAS_FEATURES, REGULAR, SOFTMAX, UNAVAILABLE, Model
+from recsys_stream.model.simd import load, store
+from recsys_stream.model.table import allocate, at, edit, edit_beside
+
+MOST_ALIASES = 32
+UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
+
+
+@step
+def apply(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    if row.kind == ITEM:
+        _describe_item(model, row, stated, text)
+    elif row.kind == DELETE_ITEM:
+        _delete_item(model, row, text)
+    elif row.kind == DELETE_USER:
+        _delete_user(model, row, text)
+    elif members.is_erased(model, members.find_user(model, row, text), row.user_hash, row.time):
+        model.counts.ignored += 1
+    elif row.kind == USER:
+        _describe_user(model, row, stated, text)
+    else:
+        _link(model, row, text)
+    retirement.make_room(model)
+
+
+@routine
+def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    while not facts.has_room(model.item_facts, len(stated)):
+        retirement.evict_item(model)
+    number = members.find_item(model, row, text) or members.add_item(model, row, text)
+    item = members.touch_item(model, number)
+    if row.available != UNSTATED:
+        item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
+    if not len(stated):
+        return
+    fold = edit_beside(model.folds, number)
+    fold.facts = facts.describe(model, model.item_facts, int(fold.facts), stated, text)
+    facts.gather_parts(model.item_facts, int(fold.facts), model.scratch.item_parts)
+    had_features, has_features = item.flags & HAS_FEATURES, model.scratch.item_parts.length > 0
+    if has_features and not had_features and not item.squares and model.settings.objective == SOFTMAX:
+        store(item.vector, load(item.vector) * UNTRAINED_SHARE)
+    if has_features or had_features:
+        features.refold(model, number)
+    item.flags = item.flags & ~HAS_FEATURES | DESCRIBED | (HAS_FEATURES if has_features else 0)
+
+
+@step
+def _named_user(model: Model, row: Row, text: Bytes) -> int:
+    named = members.find_user(model, row, text)
+    account = members.touch_user(
+        model, named or members.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
+    )
+    edit(model.users.rows, account).flags |= REGULAR  # somebody whom the shop knows is no passing visitor
+    return account
+
+
+@routine
+def _describe_user(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    while not facts.has_room(model.user_facts, len(stated)):
+        retirement.evict_user(model)
+    user = edit(model.users.rows, _named_user(model, row, text))
+    if len(stated):
+        user.taste = user.taste or allocate(model.tastes)
+        taste = edit(model.tastes, user.taste)
+        taste.facts = facts.describe(model, model.user_facts, int(taste.facts), stated, text)
+
+
+@routine
+def _link(model: Model, row: Row, text: Bytes) -> None:
+    account = _named_user(model, row, text)
+    number = registry.find(model.users, row.item_hash, text, row.item_at, int(row.item_size))
+    is_account = at(model.users.rows, number).flags & ACCOUNT or number == account
+    if is_account or members.is_erased(model, number, row.item_hash, row.time):
+        model.counts.ignored += 1
+        return
+    number = number or members.add_user(model, row.item_hash, text, row.item_at, int(row.item_size))
+    user, alias = edit(model.users.rows, account), edit(model.users.rows, number)
+    if alias.flags & ALIAS:
+        members.unlink(model, number)
+    else:
+        if alias.events:
+            history.merge(model, user, alias)
+        reservoir.hand_over(model, number, account)
+        if not user.taste:
+            user.taste, alias.taste = alias.taste, 0
+        members.drop_taste(model, alias)
+    alias.linked, user.linked = user.linked or account, number
+    alias.flags |= ALIAS | REGULAR
+    user.flags |= ACCOUNT
+    members.touch_user(model, number)
+
+    count, member, idlest = 0, number, number
+    while member != account:
+        idlest = member if at(model.users.rows, member).touched < at(model.users.rows, idlest).touched else idlest
+        count, member = count + 1, at(model.users.rows, member).linked
+    if count > MOST_ALIASES:
+        members.remove_user(model, idlest)
+
+
+@routine
+def _delete_item(model: Model, row: Row, text: Bytes) -> None:
+    number = members.find_item(model, row, text)
+    if number:
+        members.remove_item(model, number)
+    recent_keys.remember(model.absent_items, row.item_hash, members.DELETED)
+
+
+@routine
+def _delete_user(model: Model, row: Row, text: Bytes) -> None:
+    until = 1 + max(model.clock.latest if row.time == NO_TIME else row.time, 0)
+    _bury(model, row.user_hash, until)
+    account = members.account_of(model, members.find_user(model, row, text))
+    member = account
+    while member:
+        _bury(model, registry.hash_of(model.users, member), until)
+        member = at(model.users.rows, member).linked
+        member = 0 if member == account else member
+    if account:
+        reservoir.hand_over(model, account, 0)
+        members.remove_user(model, account)
+
+
+@routine
+def _bury(model: Model, hashed: int, until: int) -> None:
+    if until > recent_keys.recall(model.deleted_users, hashed):
+        recent_keys.remember(model.deleted_users, hashed, until)

@@ -1,0 +1,204 @@
+"""The default objective: tell the item that came next from a pool of others.
+
+    loss = -log(exp(s(target) - margin) / (exp(s(target) - margin) + Σ exp(s(negative))))
+    s(item) = query · vector + 0.6 appeal - log chance of being drawn
+
+The query is the direction of the last few items, plus the user's long-term vector and features.
+Items have length 1, and serve both as targets and as context.
+"""
+
+import math
+
+import numpy as np
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model import features, history, negatives, profile, registry
+from recsys_stream.model.clock import DAY, draw_below, draw_share
+from recsys_stream.model.facts import gather_parts
+from recsys_stream.model.layout import CONTEXT_ITEMS, HAS_FEATURES, POOL_SIZE, TRAIL_LENGTH, Model
+from recsys_stream.model.popularity import add_logs, one_event_now
+from recsys_stream.model.sgd import step_bias, stepped
+from recsys_stream.model.simd import Vector, dot, filled, inverse_length, load, store, unit
+from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
+
+ITEM_STEP, REPLAY_STEP, TASTE_STEP = 0.7, 0.35, 0.5
+FEATURE_STEP, FEATURE_BIAS_STEP, USER_FEATURE_STEP = 0.2, 0.05, 0.5
+MOVED_NEGATIVES, MOVED_CONTEXT, CONTEXT_GAIN = 4, 4, 1.5
+APPEAL_WEIGHT, TASTE_WEIGHT = 0.6, 6.0
+TASTE_FROM_EVENTS = 16
+# The length of the recent items' part of the query, the margin, and the decay over those items.
+VISITOR, REGULAR = (9.0, 4.0, 0.6), (3.5, 1.0, 0.85)
+
+DENSE_BLEND_STEPS, THIN_BLEND_EVERY = 2000, 8
+DAILY_EVENTS = 500  # past this, a user's say in what is shared fades quickly
+MOST_REPEATS = 4  # of an item among a user's last 8 events, that still add to its popularity
+
+
+@routine
+def observe(model: Model, user: Record, example: Record, in_basket: bool) -> bool:
+    """Train on a new event, before it joins the history. Returns whether it counts for the whole shop."""
+    target, weight = example.target & 0xFFFFFFFF, model.settings.weights[example.kind]
+    if not user.taste and user.events >= TASTE_FROM_EVENTS:
+        user.taste = allocate(model.tastes)
+    if weight < 0 and user.taste:
+        _move_taste(model, int(user.taste), load(at(model.items.rows, target).vector) * weight)
+    if weight <= 0 or (user.taste and _is_flooding(model, edit(model.tastes, user.taste))):
+        return False
+
+    negatives.refresh(model)
+    trail = history.begin_trail(model)
+    steps = model.blend.steps[profile.length_bucket(user.events)]
+    trains_blend = not in_basket and (steps < DENSE_BLEND_STEPS or not draw_below(model, THIN_BLEND_EVERY))
+    # A request comes before its basket, so half of a basket's items are learned from what came before it.
+    skips_basket = in_basket and draw_below(model, 2)
+    history.read_history(model, user, profile.WIDE_EVENTS if trains_blend else CONTEXT_ITEMS)
+    repeats = 0
+    for place in range(min(trail.length, CONTEXT_ITEMS)):
+        prefetch(model.items.rows, trail.item[place])
+        repeats += trail.item[place] == target
+    if trains_blend and trail.length and at(model.items.rows, target).in_window:
+        features.gather_user_parts(model, int(user.taste))
+        profile.learn_blend(model, target, weight)
+    if skips_basket:
+        history.read_before_basket(model, user, CONTEXT_ITEMS)
+    _take_context(model, example, 0)
+    train(model, example, ITEM_STEP, True)
+    negatives.note_target(model, target)
+    return repeats < MOST_REPEATS
+
+
+@routine
+def rehearse(model: Model, user: Record, example: Record) -> None:
+    """Train again on an event that the history holds, from what came before one of its occurrences."""
+    trail, target, start, found = history.begin_trail(model), example.target & 0xFFFFFFFF, 0, 0
+    history.read_history(model, user, TRAIL_LENGTH)
+    for place in range(trail.length):
+        if trail.item[place] == target:
+            found += 1
+            start = start if draw_below(model, found) else place + 1
+    if found and model.settings.weights[example.kind] > 0:
+        negatives.refresh(model)
+        _take_context(model, example, start)
+        train(model, example, ITEM_STEP, True)
+
+
+@step
+def replay(model: Model, example: Record) -> None:
+    train(model, example, REPLAY_STEP, False)
+    # An item whose season is over would otherwise sink out of every list, however well its vector is kept.
+    item = edit(model.items.rows, example.target & 0xFFFFFFFF)
+    item.popularity = add_logs(item.popularity, one_event_now(model) - math.log(model.settings.replay))
+
+
+@step
+def _is_flooding(model: Model, taste: Record) -> bool:
+    if model.clock.latest < 0:
+        return False  # events with no times have no rate
+    taste.burst = 1 + taste.burst * max(1 - (model.clock.now - taste.burst_at) / DAY, 0)
+    taste.burst_at = model.clock.now
+    return bool(taste.burst > DAILY_EVENTS and draw_share(model) * taste.burst**2 > DAILY_EVENTS**2)
+
+
+@step
+def _take_context(model: Model, example: Record, start: int) -> None:
+    trail, length = model.scratch.trail, 0
+    for place in range(start, min(trail.length, start + CONTEXT_ITEMS)):
+        if model.settings.weights[trail.kind[place]] > 0:
+            example.context[length] = registry.reference(model.items, trail.item[place])
+            length += 1
+
+
+@routine
+def train(model: Model, example: Record, rate: float, moves_user: bool) -> None:
+    scratch, target = model.scratch, example.target & 0xFFFFFFFF
+    user = at(model.users.rows, registry.resolve(model.users, example.user))
+    is_regular = user.events >= TASTE_FROM_EVENTS and user.taste
+    scale, margin, decay = REGULAR if is_regular else VISITOR
+    features.gather_user_parts(model, int(user.taste))
+    has_features = scratch.user_parts.length or scratch.context_parts.length
+    if not example.context[0] and not has_features:
+        return
+    features.refold_if_featured(model, target)
+
+    recent, fading = filled(scratch.spare, 0), 1.0
+    for stored in example.context:
+        recent += load(at(model.items.rows, registry.resolve(model.items, stored)).vector) * fading
+        fading *= decay
+    shrink = inverse_length(recent)
+    recent *= shrink
+    query = recent * scale + load(at(model.tastes, user.taste).vector) * TASTE_WEIGHT
+    if has_features:
+        query += features.user_side(model)[0]
+
+    error = _contrast(model, query, target, margin, model.settings.weights[example.kind], rate)
+
+    gradient = (error - recent * dot(error, recent)) * (CONTEXT_GAIN * scale * shrink)
+    for place in range(MOVED_CONTEXT):
+        row = registry.resolve(model.items, example.context[place])
+        if row:
+            _move_item(model, row, gradient, rate)
+        gradient *= decay
+    if moves_user and is_regular:
+        _move_taste(model, int(user.taste), error)
+    if moves_user and has_features:
+        store(scratch.spare, error)
+        _move_parts(model, model.user_facts.parts, scratch.user_parts, 0.0, USER_FEATURE_STEP)
+        _move_parts(model, model.contexts.parts, scratch.context_parts, 0.0, USER_FEATURE_STEP)
+
+
+@step
+def _contrast(model: Model, query: Vector, target: int, margin: float, weight: float, rate: float) -> Vector:
+    """Pull the target towards the query and push some negatives away. Returns the gradient for the query."""
+    item, shares = at(model.items.rows, target), model.scratch.shares
+    wanted = load(item.vector)
+    appeal = negatives.appeal(model, item)
+    appeal = appeal if item.in_window else max(appeal, 0.0)
+    score = dot(query, wanted) + APPEAL_WEIGHT * appeal - negatives.log_chance(item) - margin
+    miss = negatives.softmax(model, query, APPEAL_WEIGHT, target, score)
+    error = wanted * (weight * miss)
+
+    # Evenly spaced points on the shares choose negatives in proportion to them, with little noise.
+    stride = miss / MOVED_NEGATIVES
+    slot, reached, point = 0, shares[0], draw_share(model) * stride
+    for _ in range(MOVED_NEGATIVES):
+        while reached < point and slot < POOL_SIZE - 1:
+            slot += 1
+            reached += shares[slot]
+        point += stride
+        row = registry.resolve(model.items, model.pool.item[slot])
+        if row:
+            error -= load(at(model.items.rows, row).vector) * (weight * stride)
+            _move_with_features(model, row, query, -weight * stride, rate)
+    _move_with_features(model, target, query, weight * miss, rate)
+    return error
+
+
+@step
+def _move_item(model: Model, row: int, gradient: Vector, rate: float) -> None:
+    item = edit(model.items.rows, row)
+    store(item.vector, unit(stepped(item, gradient, rate)))
+
+
+@step
+def _move_with_features(model: Model, row: int, query: Vector, slope: float, rate: float) -> None:
+    _move_item(model, row, query * slope, rate)
+    if at(model.items.rows, row).flags & HAS_FEATURES:
+        store(model.scratch.spare, query * slope)
+        gather_parts(model.item_facts, int(at(model.folds, row).facts), model.scratch.item_parts)
+        _move_parts(model, model.item_facts.parts, model.scratch.item_parts, slope * APPEAL_WEIGHT, FEATURE_STEP)
+
+
+@routine
+def _move_parts(model: Model, table: Table, parts: Record, bias_slope: float, rate: float) -> None:
+    """Up the gradient in `scratch.spare`."""
+    for place in range(parts.length):
+        part = edit(table, parts.row[place])
+        store(part.vector, stepped(part, load(model.scratch.spare), rate))
+        step_bias(part, bias_slope, FEATURE_BIAS_STEP)
+
+
+@step
+def _move_taste(model: Model, row: int, gradient: Vector) -> None:
+    taste = edit(model.tastes, row)
+    moved = stepped(taste, gradient, TASTE_STEP)
+    store(taste.vector, moved * min(inverse_length(moved), np.float32(1)))

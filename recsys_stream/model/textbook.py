@@ -1,0 +1,149 @@
+"""The textbook objectives. They share one step, and differ in their loss.
+
+    logistic   log(1 + exp(-s)) for an event, and log(1 + exp(s)) for a sampled negative
+    squared    (1 - s)² / 2 for an event, and s² / 2, weighted less, for a sampled negative
+    ratings    (rating - s)² / 2
+
+s is the user's vector times the item's, each the sum of its own and its features', plus the
+features' biases. For ratings it is the full second-order machine: the mean rating, a bias for
+everything, and the pairs within each side too. Each parameter adds its side's l2 · value² / 2.
+"""
+
+import math
+
+from recsys_stream.events.schema import LOW_RATING, RATING
+from recsys_stream.jit import routine, step
+from recsys_stream.model import features, history, registry
+from recsys_stream.model.clock import draw_below
+from recsys_stream.model.layout import LOGISTIC, RATED, Model
+from recsys_stream.model.sgd import fill_at_random, step_bias, stepped
+from recsys_stream.model.simd import Vector, dot, load, maximum, store
+from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
+
+FIRST_LENGTH = 0.1
+BIAS_STEP, BIAS_L2 = 0.3, 0.02
+DRAW_ATTEMPTS = 20
+
+
+@step
+def observe(model: Model, user: Record, example: Record, in_basket: bool) -> bool:
+    """Returns whether the event counts for the whole shop."""
+    if model.settings.objective == RATED and not RATING <= example.kind <= LOW_RATING:
+        return False
+    if not user.taste:
+        user.taste = allocate(model.tastes)
+    if not at(model.tastes, user.taste).squares:
+        fill_at_random(model, edit(model.tastes, user.taste), example.user, FIRST_LENGTH)
+    replay(model, example)
+    return True
+
+
+@step
+def rehearse(model: Model, user: Record, example: Record) -> None:
+    observe(model, user, example, False)
+
+
+@routine
+def replay(model: Model, example: Record) -> None:
+    settings, target = model.settings, example.target & 0xFFFFFFFF
+    user, weight = at(model.users.rows, registry.resolve(model.users, example.user)), settings.weights[example.kind]
+    if not user.taste:
+        return
+    features.gather_user_parts(model, int(user.taste))
+    if settings.objective == RATED:
+        fit(model, int(user.taste), target, float(example.rating), 1.0)
+    elif weight < 0:
+        fit(model, int(user.taste), target, 0.0, -float(weight))
+    elif weight > 0:
+        negative = _draw_negative(model, user, target)
+        fit(model, int(user.taste), target, 1.0, float(weight))
+        for drawn in range(settings.negatives):
+            negative = _draw_negative(model, user, target) if drawn else negative
+            if negative:
+                fit(model, int(user.taste), negative, 0.0, float(settings.negative_weight))
+
+
+@step
+def _draw_negative(model: Model, user: Record, target: int) -> int:
+    """Any item alike, but never one of the user's own. 0 if none was found."""
+    for _ in range(DRAW_ATTEMPTS):
+        row = 1 + draw_below(model, model.items.rows.extent.used - 1)
+        prefetch(model.items.rows, row)
+        if row != target and not history.holds(model, user, row) and at(model.items.rows, row).name.size:
+            return row
+    return 0
+
+
+@step
+def user_side(model: Model, taste: int) -> tuple[Vector, float]:
+    """The user's vector with their gathered features, and all of the score that is not the item's."""
+    vectors, biases, squares = features.user_side(model)
+    own = load(at(model.tastes, taste).vector)
+    if model.settings.objective != RATED:
+        return own + vectors, 0.0
+    mean = model.ratings.sum / max(model.ratings.count, 1)
+    pairs = features.pairs_within(own + vectors, squares + dot(own, own))
+    return own + vectors, mean + at(model.tastes, taste).bias + biases + pairs
+
+
+@routine
+def write_query(model: Model, start: int) -> None:
+    """A visitor with no vector of their own gets the mean of their recent items, and a guest the popular."""
+    scratch, trail = model.scratch, model.scratch.trail
+    vector, constant = user_side(model, trail.taste)
+    is_trained = at(model.tastes, trail.taste).squares > 0
+    if not is_trained:
+        for place in range(start, trail.length):
+            vector += load(at(model.items.rows, trail.item[place]).vector) * (1 / (trail.length - start))
+    is_guest = not trail.length and not trail.taste and model.settings.objective != RATED
+    store(scratch.query.vector, vector)
+    scratch.query.bias_weight, scratch.query.popularity_weight, scratch.query.constant = 1, is_guest, constant
+
+
+@routine
+def fit(model: Model, taste_row: int, item_row: int, label: float, weight: float) -> None:
+    settings, scratch = model.settings, model.scratch
+    features.refold_if_featured(model, item_row)
+    taste, item = edit(model.tastes, taste_row), edit(model.items.rows, item_row)
+    user_sum, constant = user_side(model, taste_row)
+    item_sum = load(item.vector)
+    score = dot(user_sum, item_sum) + item.bias + constant
+    slope = weight * (label - (1 / (1 + math.exp(-score)) if settings.objective == LOGISTIC else score))
+
+    # A vector's gradient is the sum of those that it is paired with.
+    within = 1.0 if settings.objective == RATED else 0.0
+    for_user, for_item = item_sum + user_sum * within, user_sum + item_sum * within
+    _move(model, taste, for_user, slope, settings.user_l2, within)
+    if scratch.user_parts.length or scratch.context_parts.length:
+        store(scratch.spare, for_user)
+        _move_parts(model, model.user_facts.parts, scratch.user_parts, slope, settings.user_l2, within)
+        _move_parts(model, model.contexts.parts, scratch.context_parts, slope, settings.user_l2, within)
+
+    fold = at(model.folds, item_row if scratch.item_parts.length else 0)
+    store(item.vector, item_sum - load(fold.vector))
+    item.bias -= fold.bias
+    _move(model, item, for_item, slope, settings.item_l2, within)
+    store(item.vector, load(item.vector) + load(fold.vector))
+    item.bias += fold.bias
+    if scratch.item_parts.length:
+        store(scratch.spare, for_item)
+        _move_parts(model, model.item_facts.parts, scratch.item_parts, slope, settings.item_l2, 1.0)
+        features.refold(model, item_row)
+
+
+@step
+def _move(model: Model, row: Record, paired: Vector, slope: float, l2: float, has_bias: float) -> None:
+    own = load(row.vector)
+    if model.settings.objective == RATED:
+        paired -= own
+    moved = stepped(row, paired * slope - own * l2, model.settings.learning_rate)
+    store(row.vector, maximum(moved, 0) if model.settings.nonnegative else moved)
+    if has_bias:
+        step_bias(row, slope - BIAS_L2 * row.bias, BIAS_STEP)
+
+
+@routine
+def _move_parts(model: Model, table: Table, parts: Record, slope: float, l2: float, has_bias: float) -> None:
+    """`scratch.spare` holds what they are paired with."""
+    for place in range(parts.length):
+        _move(model, edit(table, parts.row[place]), load(model.scratch.spare), slope, l2, has_bias)

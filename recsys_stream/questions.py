@@ -1,0 +1,194 @@
+"""All that a model can be asked. Asking changes nothing."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recsys_stream.errors import InputError, SettingsError
+from recsys_stream.events.schema import Id, id_bytes
+from recsys_stream.events.times import parse_time
+from recsys_stream.model import descriptions, lists, search
+from recsys_stream.model.engine import Engine
+from recsys_stream.model.lists import Method, Ranked
+from recsys_stream.model.names import Names
+from recsys_stream.model.request import Asker, Filters, make_asker, make_filters
+from recsys_stream.model.search import Floats
+from recsys_stream.scored import Scored, checked_count
+
+if TYPE_CHECKING:
+    from recsys_stream.model.memory_based import Matrix
+
+METHODS = ("ranker", "factors", "item_neighbours", "user_neighbours", "popular")
+SIMILARITY_METHODS = ("factors", "neighbours")
+_USERS_PER_TURN = 4096
+
+
+class Questions:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._matrix: Matrix | None = None
+        self._matrix_lock = threading.Lock()
+
+    def recommend(
+        self,
+        user: Id | None = None,
+        n: int = 20,
+        *,
+        recent: Iterable[Id] = (),
+        cart: Iterable[Id] = (),
+        exclude: Iterable[Id] = (),
+        exclude_seen: bool | Mapping[str, str | bool] = False,
+        candidates: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        context: Mapping[str, Any] | None = None,
+        at: int | None = None,
+        method: str = "ranker",
+    ) -> list[Scored]:
+        """The best `n` items, best first. An unknown user gets a guest's list. See docs/python.md."""
+        engine, n = self.engine, checked_count(n, "n")
+        asker = make_asker(user, recent, cart, context, None if at is None else parse_time(at, "at"))
+        filters = make_filters(engine.codes, exclude, exclude_seen, candidates, where, max_per)
+        scores = self._from_neighbours(asker, method) if _checked(method, METHODS).endswith("neighbours") else None
+        with engine.still:
+            lists.open_request(engine, asker, filters)
+            if scores is not None:
+                chosen = lists.by_scores(engine, scores[0].still_there(engine, scores[1], of_users=False))
+            else:
+                chosen = lists.by_popularity(engine) if method == "popular" else lists.by_query(engine)
+            return self._list(chosen, filters, n)
+
+    def similar_items(
+        self,
+        item: Id,
+        n: int = 20,
+        method: str = "factors",
+        *,
+        user: Id | None = None,
+        exclude: Iterable[Id] = (),
+        exclude_seen: bool | Mapping[str, str | bool] = False,
+        candidates: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+    ) -> list[Scored]:
+        """By cosine, best first. `user` is whom `exclude_seen` is about. An unknown item has none."""
+        engine, n, subject = self.engine, checked_count(n, "n"), id_bytes(item)
+        filters = make_filters(engine.codes, exclude, exclude_seen, candidates, where, max_per)
+        filters.exclude.append(subject)
+        matrix = self._fresh_matrix() if _checked(method, SIMILARITY_METHODS) == "neighbours" else None
+        with engine.still:
+            row = engine.items.find_one(subject)
+            if not row:
+                return []
+            lists.open_request(engine, make_asker(user, (), (), None, None), filters)
+            if matrix is None:
+                search.ask_for_similar(engine.model, row)
+                return self._list(lists.by_query(engine, cosine=True), filters, n)
+            cosines = matrix.still_there(engine, matrix.similar_items(row)[0], of_users=False)
+            return self._list(lists.by_scores(engine, cosines, fill=False), filters, n)
+
+    def similar_users(self, user: Id, n: int = 20, method: str = "factors") -> list[Scored]:
+        """By cosine, best first, as (user, score). An unknown user has none."""
+        engine, n, subject = self.engine, checked_count(n, "n"), id_bytes(user)
+        matrix = self._fresh_matrix() if _checked(method, SIMILARITY_METHODS) == "neighbours" else None
+        with engine.still:
+            row = engine.users.find_one(subject)
+            if not row:
+                return []
+            account = descriptions.ring_of(engine, row)[0]
+            if matrix:
+                lists.open_request(engine, Asker(subject, [], []), None, whole_history=True)
+                cosines, overlaps = matrix.similar_users(*matrix.own_entries(engine))
+                return self._best_users(matrix.still_there(engine, cosines, of_users=True), overlaps, account, n)
+            own, generations = _directions(engine, np.array([row], np.intp))[0], engine.users.generations()
+        cosines = np.full(len(generations), np.nan, np.float32)
+        for first in range(0, len(generations), _USERS_PER_TURN):
+            with engine.still:
+                rows = engine.accounts(np.arange(first, min(first + _USERS_PER_TURN, len(generations))))
+                cosines[rows] = _directions(engine, rows) @ own
+        with engine.still:
+            cosines[engine.users.generations()[: len(generations)] != generations] = np.nan
+            return self._best_users(cosines, np.zeros_like(cosines), account, n)
+
+    def predict(self, user: Id, item: Id, context: Mapping[str, Any] | None = None) -> float:
+        """The expected rating. Of an unknown user or item, what is known of the other still counts."""
+        engine = self.engine
+        if engine.settings.objective != "ratings":
+            raise SettingsError('predict needs a model with objective="ratings"')
+        with engine.still:
+            lists.open_request(engine, make_asker(user, (), (), context, None), None)
+            return float(search.predict(engine.model, engine.items.find_one(id_bytes(item))))
+
+    def user_vector(self, user: Id) -> Floats | None:
+        """As published to Redis, or None for an unknown user."""
+        with self.engine.still:
+            rows = self.engine.users.find([id_bytes(user)])
+            return self.engine.user_vectors(rows)[0] if rows[0] else None
+
+    def item_vectors(self) -> tuple[list[str], Floats]:
+        """Every item's id, unavailable ones too, and their vectors as published to Redis."""
+        engine = self.engine
+        with engine.still:
+            rows = engine.items.live(np.arange(engine.items.extent()))
+            return list(map(bytes.decode, engine.items.spell(rows))), engine.item_vectors(rows)
+
+    def inspect(self, user: Id) -> dict[str, Any] | None:
+        """All that is held on a user, or None."""
+        with self.engine.still:
+            return descriptions.user_report(self.engine, id_bytes(user))
+
+    def describe_item(self, item: Id) -> dict[str, Any] | None:
+        """An item's availability, title, features and attributes, or None."""
+        with self.engine.still:
+            return descriptions.item_report(self.engine, id_bytes(item))
+
+    def status(self) -> dict[str, int]:
+        """Counts of events learned, rejected and ignored, and of users and items."""
+        return self.engine.summary()
+
+    def _list(self, method: Method, filters: Filters, n: int) -> list[Scored]:
+        return _named(self.engine.items, lists.top(self.engine, method, filters, n))
+
+    def _best_users(self, cosines: Floats, overlaps: Floats, subject: int, n: int) -> list[Scored]:
+        cosines[subject : subject + 1] = np.nan
+        rows = np.flatnonzero(~np.isnan(cosines))
+        if len(rows) > n > 0:
+            rows = rows[cosines[rows] >= np.partition(cosines[rows], -n)[-n]]
+        rows = rows[np.lexsort((-overlaps[rows], -cosines[rows]))[:n]]
+        return _named(self.engine.users, (rows, cosines[rows]))
+
+    def _from_neighbours(self, asker: Asker, method: str) -> tuple["Matrix", Floats]:
+        engine, matrix = self.engine, self._fresh_matrix()
+        with engine.still:
+            lists.open_request(engine, asker, None, whole_history=True)
+            entries = matrix.own_entries(engine)
+            row = 0 if asker.user is None else engine.users.find_one(asker.user)
+            account = descriptions.ring_of(engine, row)[0]
+        if method == "item_neighbours":
+            return matrix, matrix.from_item_neighbours(*entries)
+        return matrix, matrix.from_user_neighbours(account, *entries)
+
+    def _fresh_matrix(self) -> "Matrix":
+        from recsys_stream.model.memory_based import Matrix  # scipy is slow to import
+
+        with self._matrix_lock:
+            if self._matrix is None or not self._matrix.is_fresh(self.engine):
+                self._matrix = Matrix(self.engine)
+            return self._matrix
+
+
+def _checked(method: str, known: tuple[str, ...]) -> str:
+    if method not in known:
+        raise InputError(f"method must be one of {', '.join(known)}, not {method!r}")
+    return method
+
+
+def _named(names: Names, ranked: Ranked) -> list[Scored]:
+    return list(map(Scored, map(bytes.decode, names.spell(ranked[0])), ranked[1].tolist()))
+
+
+def _directions(engine: Engine, users: Any) -> Floats:
+    factors = engine.user_vectors(users)[:, : engine.settings.factors]
+    return np.asarray(factors / np.maximum(np.linalg.norm(factors, axis=1, keepdims=True), 1e-12))
