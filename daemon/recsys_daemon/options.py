@@ -16,6 +16,7 @@ class RunOptions:
     store: str
     prefix: str
     http: tuple[str, int] | None = None
+    token: str | None = field(default=None, repr=False)
     until_end: bool = False
     passes: int = 1
     start: str | None = None

@@ -17,6 +17,7 @@ from recsys_daemon.output import show_fields
 )
 @with_store
 @flag("--http", default="127.0.0.1:8750", callback=listen_address, metavar="HOST:PORT", help="Where to listen, or off.")
+@flag("--token", help="What /v1 requests must carry. Needed on any address but loopback.")
 @flag("--until-end", is_flag=True, help="Learn what the source holds now, publish, checkpoint and exit.")
 @flag("--passes", type=click.IntRange(1, 10_000), default=1, help="Times to go over a file.")
 @flag("--start", metavar="WHEN", help="Where a new source begins: after (what is learned), earliest, latest or a time.")
