@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from kafka import KafkaConsumer, TopicPartition
 
 from devtools.services import Kafka, Redis
-from recsys_daemon import demo
+from recsys_daemon import journey
 from recsys_stream.sources.address import KafkaAddress
 
 COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
@@ -65,7 +65,7 @@ def main(log: str | None, partitions: int, repeats: int) -> None:
     with Kafka() as broker, Redis() as store, tempfile.TemporaryDirectory() as folder:
         if log is None:
             log = f"{folder}/journey.parquet"
-            pq.write_table(demo.purchases(), log)
+            pq.write_table(journey.purchases(), log)
         topic = broker.create_topic(partitions)
         messages = json.loads(subprocess.check_output([COMMAND, "publish", log, "--to", topic, "--json"]))["sent"]
         daemon_seconds(topic, store, "warm-up", messages)  # compiles the kernels, and warms the broker for both

@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 
 from devtools.servers import wait_until
 from devtools.services import until_interrupted, usual_ports
-from recsys_daemon import demo
-from recsys_stream import Reader
+from recsys_daemon import demo, journey
+from recsys_stream import Publisher, Reader
 
 COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
 BACKLOG_EVENTS, LIVE_RATE = 300_000, 2000
 
 
 def serve() -> None:
-    log = demo.purchases()
+    log = journey.purchases()
     with usual_ports() as (broker, store), tempfile.TemporaryDirectory() as folder:
         topic, backlog, live = broker.create_topic(3, "events"), f"{folder}/backlog.parquet", f"{folder}/live.parquet"
         pq.write_table(log[:BACKLOG_EVENTS], backlog)
@@ -27,13 +27,16 @@ def serve() -> None:
             [COMMAND, "run", "--source", topic, "--store", store.url], start_new_session=True
         ) as daemon:
             try:
+                with Publisher(topic) as shop:
+                    for event in [*journey.products(), *journey.households()]:
+                        shop.send(event)
                 subprocess.run([COMMAND, "publish", backlog, "--to", topic], check=True)
                 wait_until(lambda: daemon.poll() is not None or store.events_published() >= BACKLOG_EVENTS, 300)
                 if daemon.poll() is not None:
                     sys.exit(daemon.returncode)
                 demo.show_households(log[:BACKLOG_EVENTS], Reader(store.url).recommend, as_json=False)
                 print(f"\nThose lists came from Redis. The rest of the year now flows at {LIVE_RATE:,} events/s. Try:")
-                print(f"  {COMMAND} status --store {store.url}\n  curl 127.0.0.1:8750/metrics", flush=True)
+                print(f"  {COMMAND} status --store {store.url}\n  http://127.0.0.1:8750 in a browser", flush=True)
                 subprocess.run([COMMAND, "publish", live, "--to", topic, "--rate", str(LIVE_RATE)], check=True)
                 daemon.wait()
             finally:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,9 +32,31 @@ def _compiled_sources() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 
+class _SelfContainedLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """A kernel with private copies of all that it calls.
+
+    Shared, the copy in whichever kernel was loaded first would run, and copies can round differently.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        super()._optimize_final_module()
+
+
+class _KernelCompiler(numba.core.compiler.Compiler):  # type: ignore[misc]
+    library = _SelfContainedLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the result on disk."""
-    compiled = numba.njit(cache=True, **_OPTIONS)(function)
+    compiled = numba.njit(cache=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
     # numba's own stamp covers one file, and would miss a change to a step in another.
     index = compiled._cache._cache_file
     index._source_stamp = (index._source_stamp, _compiled_sources(), numba.config.BOUNDSCHECK)
@@ -59,10 +82,8 @@ class _UnoptimisedLibrary(JITCodeLibrary):  # type: ignore[misc]
         return 0
 
 
-class _PartCompiler(numba.core.compiler.Compiler):  # type: ignore[misc]
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _UnoptimisedLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+class _PartCompiler(_KernelCompiler):
+    library = _UnoptimisedLibrary  # type: ignore[assignment]
 
 
 def _part(function: Function, inline: bool) -> Function:

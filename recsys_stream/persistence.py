@@ -96,4 +96,5 @@ class Durable:
             replaced[segment.array][snapshot.apply(segment, state.room_for(segment.array))] = True
         for name, rows in replaced.items():
             state.reindex(name, np.flatnonzero(rows))
+        self.engine.notes = self.engine.notes | manifest.settings["notes"]
         self.manifest, self.positions = manifest, manifest.positions

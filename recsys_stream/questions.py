@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recsys_stream.errors import InputError, SettingsError
-from recsys_stream.events.schema import Id, id_bytes
+from recsys_stream.events.schema import Id, id_bytes, id_list
 from recsys_stream.events.times import parse_time
 from recsys_stream.model import descriptions, lists, search
 from recsys_stream.model.engine import Engine
@@ -19,10 +19,11 @@ from recsys_stream.scored import Scored, checked_count
 
 if TYPE_CHECKING:
     from recsys_stream.model.memory_based import Matrix
+    from recsys_stream.segments import Segments
 
 METHODS = ("ranker", "factors", "item_neighbours", "user_neighbours", "popular")
 SIMILARITY_METHODS = ("factors", "neighbours")
-_USERS_PER_TURN = 4096
+_ROWS_PER_TURN = 4096
 
 
 class Questions:
@@ -104,9 +105,9 @@ class Questions:
                 return self._best_users(matrix.still_there(engine, cosines, of_users=True), overlaps, account, n)
             own, generations = _directions(engine, np.array([row], np.intp))[0], engine.users.generations()
         cosines = np.full(len(generations), np.nan, np.float32)
-        for first in range(0, len(generations), _USERS_PER_TURN):
+        for first in range(0, len(generations), _ROWS_PER_TURN):
             with engine.still:
-                rows = engine.accounts(np.arange(first, min(first + _USERS_PER_TURN, len(generations))))
+                rows = engine.accounts(np.arange(first, min(first + _ROWS_PER_TURN, len(generations))))
                 cosines[rows] = _directions(engine, rows) @ own
         with engine.still:
             cosines[engine.users.generations()[: len(generations)] != generations] = np.nan
@@ -120,6 +121,12 @@ class Questions:
         with engine.still:
             lists.open_request(engine, make_asker(user, (), (), context, None), None)
             return float(search.predict(engine.model, engine.items.find_one(id_bytes(item))))
+
+    def segments(self, of: str, k: int, *, like: Mapping[Id, int] | None = None) -> "Segments":
+        """K-means over "users" or "items". Groups keep their numbers from the last call, or from `like`."""
+        from recsys_stream.segments import segment  # scikit-learn is slow to import
+
+        return segment(self.engine, of, checked_count(k, "k", least=1), like)
 
     def user_vector(self, user: Id) -> Floats | None:
         """As published to Redis, or None for an unknown user."""
@@ -143,6 +150,26 @@ class Questions:
         """An item's availability, title, features and attributes, or None."""
         with self.engine.still:
             return descriptions.item_report(self.engine, id_bytes(item))
+
+    def knows(self, user: Id) -> bool:
+        """Whether a user has any event or feature, and so gets more than a guest's list."""
+        with self.engine.still:
+            lists.open_request(self.engine, Asker(id_bytes(user), [], []), None)
+            return not search.is_guest(self.engine.model)
+
+    def search_items(self, text: str, n: int = 20) -> list[Scored]:
+        """The most popular items whose title or id holds all of these words. It reads the whole catalogue."""
+        engine, found = self.engine, []
+        for first in range(0, engine.items.extent(), _ROWS_PER_TURN):
+            with engine.still:
+                rows = engine.items.live(np.arange(first, min(first + _ROWS_PER_TURN, engine.items.extent())))
+                found += descriptions.matching(engine, rows, text)
+        return self.recommend(n=n, candidates=found, method="popular")
+
+    def titles(self, items: Iterable[Id]) -> list[str | None]:
+        ids = id_list(items, "items")
+        with self.engine.still:
+            return descriptions.titles(self.engine, self.engine.items.find(ids))
 
     def status(self) -> dict[str, int]:
         """Counts of events learned, rejected and ignored, and of users and items."""

@@ -4,17 +4,14 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from recsys_stream.errors import OutageError
 from recsys_stream.events.schema import Id, id_bytes, id_list
 from recsys_stream.scored import Scored, checked_count
+from recsys_stream.store import reads
 from recsys_stream.store.base import DEFAULT_PREFIX
 from recsys_stream.store.connection import Connection, Keys
-from recsys_stream.store.item_copy import VECTOR, ItemCopy, Job, Result
-
-Vector = NDArray[np.float32]
+from recsys_stream.store.item_copy import ItemCopy, Job, Result
+from recsys_stream.store.reads import Vector
 
 
 class Reader:
@@ -25,22 +22,22 @@ class Reader:
         self._items, self._items_lock = ItemCopy(), threading.Lock()
 
     def user_vector(self, user: Id) -> Vector | None:
-        return self._run(lambda keys: _vector(keys.user + id_bytes(user)))
+        return self._run(lambda keys: reads.vector(keys.user + id_bytes(user)))
 
     def item_vector(self, item: Id) -> Vector | None:
-        return self._run(lambda keys: _vector(keys.item + id_bytes(item)))
+        return self._run(lambda keys: reads.vector(keys.item + id_bytes(item)))
 
     def score(self, user: Id | None, items: Iterable[Id]) -> list[float | None]:
         """In one round trip. An unknown user is scored as a guest, and an unknown item gives None."""
-        ids = id_list(items, "items")
-        return self._run(lambda keys: _scores(keys, user, ids))
+        name, ids = None if user is None else id_bytes(user), id_list(items, "items")
+        return self._run(lambda keys: reads.scores(keys, name, ids))
 
     def recommend(self, user: Id | None = None, n: int = 20, *, exclude: Iterable[Id] = ()) -> list[Scored]:
         """The available items with the highest dot product, from a local copy that each call brings up to date."""
-        n, excluded = checked_count(n, "n"), id_list(exclude, "exclude")
-        vector, feed, changes, dim = self._run(lambda keys: _user_and_feed(keys, user))
+        name, n, excluded = None if user is None else id_bytes(user), checked_count(n, "n"), id_list(exclude, "exclude")
+        vector, feed = self._run(lambda keys: reads.user_and_feed(keys, name))
         with self._items_lock:
-            self._run(lambda keys: self._items.refresh(keys, feed, changes, dim))
+            self._run(lambda keys: self._items.refresh(keys, *feed))
             return self._items.best(vector, n, excluded)
 
     def close(self) -> None:
@@ -53,7 +50,7 @@ class Reader:
         self.close()
 
     def _run(self, start: Callable[[Keys], Job[Result]]) -> Result:
-        was_connected = self._connection.is_open
+        was_connected = self._connection.primary is not None
         try:
             return self._run_once(start)
         except OutageError:
@@ -77,34 +74,3 @@ class Reader:
             except StopIteration as finished:
                 result: Result = finished.value
                 return result
-
-
-def _user_key(keys: Keys, user: Id | None) -> bytes:
-    return keys.guest if user is None else keys.user + id_bytes(user)
-
-
-def _vector(key: bytes) -> Job[Vector | None]:
-    (stored,) = yield [("GET", key)]
-    return None if stored is None else np.frombuffer(stored, VECTOR).astype(np.float32)
-
-
-def _scores(keys: Keys, user: Id | None, items: list[bytes]) -> Job[list[float | None]]:
-    ((own, guest, *vectors),) = yield [
-        ("MGET", _user_key(keys, user), keys.guest, *[keys.item + item for item in items])
-    ]
-    query = own or guest
-    if query is None:
-        return [None] * len(items)
-    known = [vector for vector in vectors if vector is not None and len(vector) == len(query)]
-    matrix = np.frombuffer(b"".join(known), VECTOR).reshape(len(known), len(query) // VECTOR.itemsize)
-    scores: list[float | None] = (matrix @ np.frombuffer(query, VECTOR)).tolist()
-    if len(known) == len(vectors):
-        return scores
-    remaining = iter(scores)
-    return [next(remaining) if vector is not None and len(vector) == len(query) else None for vector in vectors]
-
-
-def _user_and_feed(keys: Keys, user: Id | None) -> Job[tuple[Vector, bytes | None, int, int]]:
-    commands = [("MGET", _user_key(keys, user), keys.guest), ("HMGET", keys.meta, "feed", "changes", "dim")]
-    (own, guest), (feed, changes, dim) = yield [*commands]
-    return np.frombuffer(own or guest or b"", VECTOR), feed, int(changes or 0), int(dim or 0)

@@ -18,12 +18,14 @@ from kafka import KafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 
 from devtools.servers import wait_until
+from devtools.streams import GROUP_ITEMS
 from recsys_stream import Recommender
 from recsys_stream.errors import RecsysError
 from recsys_stream.sources.address import KafkaAddress
 from recsys_stream.store.checkpoints import require_manifest
 from recsys_stream.store.open import open_store
 
+DAY = 86_400_000
 COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
 
 
@@ -176,3 +178,21 @@ def redis_matches(client, prefix, model):
         and all(np.array_equal(items[item], vector) for item, vector in zip(ids, matrix, strict=True))
         and all(np.array_equal(model.user_vector(user), vector) for user, vector in users.items())
     )
+
+
+def items_of(found):
+    return [each.item for each in found]
+
+
+def catalogue(count):
+    """Describes the items of `shop_log`."""
+    return [
+        {
+            "type": "item",
+            "item": f"i{number}",
+            "title": f"Product {number}",
+            "features": {"group": f"g{number // GROUP_ITEMS}", "price": number + 0.5},
+            "attributes": {"markets": [["de"], ["de", "fr"], []][number % 3]},
+        }
+        for number in range(count)
+    ]

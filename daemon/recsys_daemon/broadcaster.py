@@ -1,5 +1,6 @@
 """Decides when the leader publishes which vectors."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -29,7 +30,12 @@ class Broadcaster:
         self.news = threading.Event()
         self.learning_to: Positions = durable.positions  # set before a batch is learned
         self.caught_up = False
+        self._waiting_since = math.inf  # the arrival of the oldest event whose vectors are not yet out
         self._broadcast: _Broadcast | None = None
+
+    def note_learned(self, arrived: float) -> None:
+        self._waiting_since = min(self._waiting_since, arrived)
+        self.news.set()
 
     def keep_publishing(self, ending: threading.Event) -> None:
         while not ending.is_set():
@@ -71,7 +77,11 @@ class Broadcaster:
         if broadcast.check_due.ready() and not broadcast.writer.is_intact():
             raise OutageError(f"{self._store} has lost published vectors; all are written again")
         broadcast.send_fallbacks()
+        waiting_since = self._waiting_since
         was_all = broadcast.send_fresh(self.learning_to)
+        if waiting_since < math.inf:
+            self._vitals.freshness = max(time.time() - waiting_since, 0)
+            self._waiting_since = math.inf if was_all else waiting_since
         is_urgent = next(broadcast.background)
         self._vitals.totals["vectors_published"] += broadcast.publication.vectors_written - written
         if self._vitals.in_backlog:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from recsys_daemon.commands import ask, checkpoints, demo, publish, run
+from recsys_daemon.commands import ask, checkpoints, demo, evaluate, publish, run
 from recsys_daemon.logs import printable
 from recsys_stream.errors import RecsysError, SettingsError
 
@@ -26,6 +26,12 @@ for command in (
     checkpoints.backup,
     checkpoints.restore,
     ask.recommend,
+    ask.similar,
+    ask.predict,
+    ask.segments,
+    ask.inspect,
+    ask.export,
+    evaluate.evaluate,
     demo.demo,
 ):
     cli.add_command(command)

@@ -16,6 +16,7 @@ from recsys_daemon.lease import Lease
 from recsys_daemon.logs import Throttle
 from recsys_daemon.options import RunOptions
 from recsys_daemon.vitals import Vitals
+from recsys_stream import Recommender
 from recsys_stream.errors import OutageError
 from recsys_stream.persistence import Durable
 from recsys_stream.sources.base import Delivery, Start
@@ -35,6 +36,7 @@ class Leader:
         self._options, self._durable, self._store, self._lease, self._vitals = options, durable, store, lease, vitals
         self._checkpointer = Checkpointer(durable, store, vitals)
         self._broadcaster = Broadcaster(durable, store, vitals) if isinstance(store, RedisStore) else None
+        self._model = Recommender.over(durable)
         self._ending = threading.Event()
         self._reported = (time.monotonic(), durable.engine.summary()["events_learned"])
         self.finished = False
@@ -88,17 +90,24 @@ class Leader:
         return False
 
     def _learn_batch(self, delivery: Delivery) -> None:
-        durable = self._durable
+        durable, taken_up = self._durable, time.time()
         positions = durable.positions | delivery.positions
         if self._broadcaster:
             self._broadcaster.learning_to = positions
         self._vitals.rest()  # a large checkpoint holds the learner for as long as it takes to write
         with self._checkpointer.between_batches:
             self._vitals.beat()
-            durable.engine.learn(delivery.batch, delivery.rehearsal)
+            if delivery.rehearsal:
+                durable.engine.learn(delivery.batch, rehearsal=True)
+            else:
+                self._vitals.quality.learn(self._model, delivery.batch)
             durable.positions = positions
+        # A file's rows have no time of arrival, so theirs is when they were taken up.
+        arrived = delivery.batch.rows["received"][:1].sum() / 1000 or taken_up
         if self._broadcaster:
-            self._broadcaster.news.set()
+            self._broadcaster.note_learned(arrived)
+        else:
+            self._vitals.freshness = max(time.time() - arrived, 0)
 
     def _report_progress(self) -> None:
         vitals, now, summary = self._vitals, time.monotonic(), self._durable.engine.summary()

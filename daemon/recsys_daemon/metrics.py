@@ -22,7 +22,7 @@ class Definition(NamedTuple):
 
 
 def _model(key: str) -> Callable[[Vitals], Reading]:
-    return lambda vitals: vitals.durable.engine.summary()[key] if vitals.durable else None
+    return lambda vitals: vitals.model.status()[key] if vitals.model else None
 
 
 def _total(key: str) -> Callable[[Vitals], Reading]:
@@ -85,6 +85,27 @@ METRICS = [
     ),
     Definition(
         "recsys_vectors_published_total", "Vectors that this process has written to Redis.", _total("vectors_published")
+    ),
+    Definition(
+        "recsys_freshness_seconds",
+        "From the latest events' reaching Kafka until their vectors were published.",
+        lambda vitals: vitals.freshness,
+    ),
+    Definition(
+        "recsys_hit_rate",
+        "How often an event's item was in its user's top 20 just before, over the last 1,000 sampled.",
+        lambda vitals: vitals.quality.hit_rate("ranker"),
+    ),
+    Definition(
+        "recsys_popular_hit_rate",
+        "The same for the 20 most popular items.",
+        lambda vitals: vitals.quality.hit_rate("popular"),
+    ),
+    Definition(
+        "recsys_requests_total",
+        "Answers to API requests, and refusals.",
+        lambda vitals: vitals.requests.copy(),
+        "status",
     ),
     Definition("recsys_users", "Users in the model.", _model("users")),
     Definition("recsys_items", "Items in the model.", _model("items")),

@@ -1,6 +1,5 @@
 """Sets a process up as the daemon: signals, HTTP, systemd, and then the worker."""
 
-import logging
 import signal
 import sys
 
@@ -9,8 +8,6 @@ from recsys_daemon.options import RunOptions
 from recsys_daemon.vitals import Vitals
 from recsys_daemon.warm_up import announce_compiling
 from recsys_daemon.worker import Worker
-
-log = logging.getLogger(__name__)
 
 # The learner needs the GIL for a moment after each batch, and should not wait 5 ms behind the decoder for it.
 SWITCH_SECONDS = 0.0005
@@ -22,9 +19,9 @@ def run_daemon(options: RunOptions) -> Vitals:
     sys.setswitchinterval(SWITCH_SECONDS)
     announce_compiling()
     if options.http:
-        from recsys_daemon.http import serve
+        from recsys_daemon.web.server import serve
 
-        log.info("listening on http://%s:%d", options.http[0], serve(*options.http, vitals))
+        serve(*options.http, options.token, vitals)
     vitals.spawn("systemd", lambda: systemd.keep_notifying(vitals))
 
     def stop_gently() -> None:

@@ -7,7 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from recsys_daemon.live_quality import LiveQuality
 from recsys_daemon.logs import Throttle
+from recsys_daemon.warm_up import warm_up
+from recsys_stream import Recommender
 from recsys_stream.errors import OutageError
 from recsys_stream.persistence import Durable
 from recsys_stream.sources.base import Positions
@@ -23,6 +26,10 @@ BACKLOG_MESSAGES = 20_000
 class Vitals:
     def __init__(self) -> None:
         self.durable: Durable | None = None
+        self.model: Recommender | None = None  # once it can answer
+        self.quality = LiveQuality()
+        self.freshness: float | None = None
+        self.requests: collections.Counter[str] = collections.Counter()
         self.stop = threading.Event()
         self.failure: BaseException | None = None
         self.leading = False
@@ -38,13 +45,19 @@ class Vitals:
 
     @property
     def ready(self) -> bool:
-        return self.durable is not None and self.durable.manifest is not None
+        return self.model is not None and (self.durable is None or self.durable.manifest is not None)
 
     @property
     def in_backlog(self) -> bool:
         return (self.lag or 0) > BACKLOG_MESSAGES
 
+    def adopt(self, durable: Durable) -> None:
+        model = Recommender.over(durable)
+        warm_up(model)
+        self.durable, self.model = durable, model
+
     def end_term(self) -> None:
+        self.freshness = None
         self.leading, self.lag, self.halted, self.missing_messages = False, None, False, 0
         self.outages = {job: reminder for job, reminder in self.outages.copy().items() if job == "the lease"}
 

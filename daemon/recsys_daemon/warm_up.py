@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
-from recsys_stream.model import events, lists, search
-from recsys_stream.model.engine import Engine
+from recsys_stream.model import events, filters, lists, search
 from recsys_stream.model.names import NO_ROWS
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,11 @@ def announce_compiling() -> None:
     event.register("numba:compile", _CompileNotice())
 
 
-def warm_up(engine: Engine) -> None:
-    """Changes nothing."""
+def warm_up(model: Recommender) -> None:
+    """Of all that learning, publishing and the usual requests run. Changes nothing."""
+    engine = model.engine
+    model.explain("", recent=[""], exclude=[""], exclude_seen=True)
+    model.titles([""])
     nothing = from_messages([], engine.codes)
     with engine.still:
         for kernel in (events.learn_interactions, events.learn_catalogue):
@@ -41,6 +44,9 @@ def warm_up(engine: Engine) -> None:
         engine.user_vectors(np.zeros(1, np.intp))
         lists.trending(engine, 1)
         search.best_items(engine.model, False, np.empty(1, np.intp), np.empty(1, np.float32))
+        search.score_items(engine.model, False, NO_ROWS, np.empty(0, np.float32))
+        search.ask_for_similar(engine.model, 0)
+        filters.first_values(engine.model, NO_ROWS, 0, NO_ROWS)
         for names in (engine.users, engine.items):
             names.find([b""])
             names.spell(NO_ROWS)

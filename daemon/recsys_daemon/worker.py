@@ -11,7 +11,6 @@ from recsys_daemon.lease import Lease
 from recsys_daemon.mirror import Mirror
 from recsys_daemon.options import RunOptions
 from recsys_daemon.vitals import Vitals
-from recsys_daemon.warm_up import warm_up
 from recsys_stream.errors import CheckpointError, OutageError, RecsysError
 from recsys_stream.persistence import Durable
 from recsys_stream.store.checkpoints import read_manifest
@@ -38,9 +37,8 @@ class Worker:
             durable = self._load()
             if durable is None:
                 return
-            warm_up(durable.engine)
+            vitals.adopt(durable)
             gc.freeze()
-            vitals.durable = durable
             on_loaded()
             lease = Lease(self._store, vitals)
             self._mirror.start()
@@ -117,7 +115,8 @@ class Worker:
         if durable.descends_from(stored):
             return durable
         if self._has_strayed or not durable.follow(store, stored):
-            self._vitals.durable = durable = Durable.load(store, self._options.model)
+            durable = Durable.load(store, self._options.model)
+            self._vitals.adopt(durable)
             self._has_strayed = False
         return durable
 

@@ -7,7 +7,14 @@ import numpy as np
 
 from recsys_stream.events.facts import MAX_FACTS
 from recsys_stream.model.index import buckets_for
-from recsys_stream.model.layout import BLOCK_ITEMS, CHUNK_EVENTS, MOST_CLAUSES, MOST_HELD_FACTS, TRAIL_LENGTH
+from recsys_stream.model.layout import (
+    BLOCK_ITEMS,
+    CHUNK_EVENTS,
+    MOST_CLAUSES,
+    MOST_HELD_FACTS,
+    POOL_BLOCKS,
+    TRAIL_LENGTH,
+)
 from recsys_stream.model.registry import MOST_SPILLS
 
 DEPARTURES = 8192
@@ -42,7 +49,8 @@ _GROWING = {
 # These have `most` rows if memory allows, and keep their size for the model's life.
 _FIXED = {
     "recent_targets": Share(0.01, most=100_000),
-    "reservoir": Share(0.06, most=262_144),
+    "reservoir": Share(0.06, most=131_072),
+    "pool": Share(0, POOL_BLOCKS),
     "resends.rows": Share(0.08, most=1_000_000),
     "deleted_users.rows": Share(0.04, most=1_000_000),
     "absent_items.rows": Share(0.02, most=1_000_000),

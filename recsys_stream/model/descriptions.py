@@ -7,11 +7,12 @@ import numpy as np
 
 from recsys_stream.events.facts import ATTRIBUTE, FEATURE, LEARNED, RANGE, TITLE, spelled
 from recsys_stream.events.schema import LOW_RATING, MIDDLE_RATING, RATING
-from recsys_stream.model import lists
+from recsys_stream.model import filters, lists
 from recsys_stream.model.clock import millis_of
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.layout import ALIAS, DESCRIBED, UNAVAILABLE
 from recsys_stream.model.names import Names
+from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.request import Asker
 
 
@@ -48,8 +49,19 @@ def learned_features(engine: Engine, of_users: bool, row: int) -> list[str]:
     return [f"{field}={value}" for role, field, value in _facts(engine, of_users, row) if role & LEARNED]
 
 
-def title_of(engine: Engine, item: int) -> str | None:
-    return next((value for role, _, value in _facts(engine, False, item) if role & TITLE), None)
+def titles(engine: Engine, items: RowNumbers) -> list[str | None]:
+    tokens = np.empty_like(items)
+    filters.title_tokens(engine.model, items, tokens)
+    return [spelled(text)[1] if text else None for text in Names(engine.state, "item_facts.tokens").spell(tokens)]
+
+
+def matching(engine: Engine, items: RowNumbers, text: str) -> list[str]:
+    """The ids of those whose title or id holds each word of `text`."""
+    tokens, words = np.empty_like(items), text.casefold().split()
+    filters.title_tokens(engine.model, items, tokens)
+    named = zip(engine.items.spell(items), Names(engine.state, "item_facts.tokens").spell(tokens), strict=True)
+    texts = ((item, (item + title).decode(errors="ignore").casefold()) for item, title in named)
+    return [item.decode() for item, text in texts if all(word in text for word in words)]
 
 
 def item_report(engine: Engine, item: bytes) -> dict[str, Any] | None:
@@ -74,7 +86,7 @@ def user_report(engine: Engine, user: bytes) -> dict[str, Any] | None:
         return None
     ring = ring_of(engine, row)
     account, *aliases = map(bytes.decode, engine.users.spell(np.array(ring, np.intp)))
-    stored = int(engine.users.generations(np.array(ring[:1]))[0]) << 32 | ring[0]
+    stored = engine.users.references(np.array(ring[:1]))[0]
     return {
         "user": account,
         "aliases": aliases,

@@ -37,6 +37,7 @@ class Engine:
         self.state = State(layout, row_caps(layout, int(settings.max_memory or 0), stored_caps))
         self.users, self.items = PublishedNames(self.state, "user"), PublishedNames(self.state, "item")
         self.still = Turnstile()
+        self.notes: dict[str, Any] = {}  # saved with checkpoints, and never read by learning; replaced whole
         self.model = self.state.model
         self.model["clock"]["latest"] = NO_TIME
         if is_softmax:
@@ -79,7 +80,7 @@ class Engine:
 
     def description(self) -> dict[str, Any]:
         """What it takes to make an engine that a checkpoint of this one fits."""
-        return {"model": msgspec.to_builtins(self.settings), "caps": self.state.caps}
+        return {"model": msgspec.to_builtins(self.settings), "caps": self.state.caps, "notes": self.notes}
 
     def user_vectors(self, rows: RowNumbers) -> Floats:
         """Row 0 gives the guest's vector."""

@@ -127,13 +127,13 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     example = _example(model, row, user_row, item_row)
 
     _gather_context(model, row, stated, text)
-    if objective.observe(model, user, example, in_basket):
+    if objective.observe(model, user, example, date, in_basket):
         reservoir.offer(model, user, example)
         if model.settings.weights[example.kind] > 0:
             item.popularity = add_logs(item.popularity, time_of(model.clock, row.time) * GROWTH_PER_SECOND)
     history.append(model, user, item_row, date, int(example.kind), in_basket, rating)
     user.stamp = stamp
-    if row.kind == PURCHASE or user.seen - user.first_seen >= DAY:
+    if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
         user.flags |= REGULAR
     model.counts.learned += 1
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.events.facts import ATTRIBUTE, FEATURE, RANGE
+from recsys_stream.events.facts import ATTRIBUTE, FEATURE, RANGE, TITLE
 from recsys_stream.jit import kernel, routine, step
 from recsys_stream.model.layout import DESCRIBED, UNAVAILABLE, Model
 from recsys_stream.model.registry import RowNumbers
@@ -64,6 +64,17 @@ def first_values(model: Model, rows: RowNumbers, field: int, values: NDArray[np.
             for token in at(store.lists, number).token:
                 if not values[place] and _is_of(at(store.tokens.rows, token), field):
                     values[place] = at(store.tokens.rows, token).value
+            number = at(store.lists, number).next
+
+
+@kernel
+def title_tokens(model: Model, rows: RowNumbers, tokens: RowNumbers) -> None:
+    store = model.item_facts
+    for place in range(len(rows)):
+        tokens[place], number = 0, _first_list(model, rows[place])
+        while number:
+            for token in at(store.lists, number).token:
+                tokens[place] = token if at(store.tokens.rows, token).flags & TITLE else tokens[place]
             number = at(store.lists, number).next
 
 

@@ -10,10 +10,16 @@ LATE_SECONDS = 3600
 
 
 @step
-def append(model: Model, user: Record, item: int, time: int, kind: int, in_basket: bool, rating: int) -> None:
+def is_late(model: Model, user: Record, date: int) -> bool:
     latest = at(model.history, user.history).time[(user.events - 1) % CHUNK_EVENTS]
-    _write(model, user, item, time, kind + IN_BASKET * in_basket, rating)
-    if user.events > 1 and time < latest - LATE_SECONDS:
+    return bool(user.events and date < latest - LATE_SECONDS)
+
+
+@step
+def append(model: Model, user: Record, item: int, date: int, kind: int, in_basket: bool, rating: int) -> None:
+    is_out_of_place = is_late(model, user, date)
+    _write(model, user, item, date, kind + IN_BASKET * in_basket, rating)
+    if is_out_of_place:
         merge(model, user, at(model.users.rows, 0))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recsys_stream.events.facts import MAX_CONTEXT_FIELDS
+from recsys_stream.model.codes import LANES, words_for
 from recsys_stream.model.outbox import OUTBOX
 from recsys_stream.model.recent_keys import RECENT_KEYS
 from recsys_stream.model.registry import IDENTITY, registry
@@ -19,7 +20,9 @@ TRIM_EVERY = 40 * CHUNK_EVENTS
 MOST_RECENT = 1000  # items that a request may name as just seen
 TRAIL_LENGTH = 2 * (HISTORY_EVENTS + TRIM_EVERY)  # two histories, while they are merged
 CONTEXT_ITEMS = 8
-POOL_SIZE = 128
+POOL_BLOCKS = 32
+POOL_SIZE = POOL_BLOCKS * LANES
+REPLACED_PER_EVENT = DRAWN_NEGATIVES = 4
 LENGTH_BUCKETS = 12
 LIST_FACTS = 15
 MOST_HELD_FACTS = 1024  # per user or item
@@ -72,13 +75,22 @@ CLOCK = record(
 )
 COUNTS = record(("learned", "i8"), ("rejected", "i8"), ("ignored", "i8"), ("touches", "i8"), ("draws", "i8"))
 SWEEP = record(("hand", "i8"), ("swept_at", "i8"), ("victim", "i8"), ("threshold", "i8"))
-UPKEEP = record(("offered", "i8"), ("owed", "f8"), ("next_replay", "i8"), ("refolded", "i8"))
-RATINGS = record(("values", "f4", 256), ("distinct", "i8"), ("count", "i8"), ("sum", "f8"))
+UPKEEP = record(
+    ("offered", "i8"),
+    ("owed", "f8"),
+    ("next_replay", "i8"),
+    ("refolded", "i8"),
+    ("pool_turn", "i8"),
+    ("coming", "i8", REPLACED_PER_EVENT),
+)
+RATINGS = record(
+    ("values", "f4", 256), ("distinct", "i8"), ("count", "i8"), ("sum", "f8"), ("lowest", "f8"), ("highest", "f8")
+)
 
 # How a user's vector is blended from its parts, for each bucket of history length.
-LAST, SHORT, WIDE, LONG, POPULARITY = range(5)
+SHORT, WIDE, LONG = range(3)
 BLEND = record(
-    ("weight", "f4", (LENGTH_BUCKETS, 5)), ("squares", "f4", (LENGTH_BUCKETS, 5)), ("steps", "i8", LENGTH_BUCKETS)
+    ("weight", "f4", (LENGTH_BUCKETS, 3)), ("squares", "f4", (LENGTH_BUCKETS, 3)), ("steps", "i8", LENGTH_BUCKETS)
 )
 
 SOFTMAX, LOGISTIC, SQUARED, RATED = range(4)
@@ -125,7 +137,7 @@ REQUEST = record(
 )
 
 # Parts of the model that a checkpoint holds besides its tables' rows, if the objective has them.
-SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "context_sweep", "upkeep", "ratings", "pool", "blend")
+SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "context_sweep", "upkeep", "ratings", "blend")
 
 
 @functools.cache
@@ -139,40 +151,41 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         vector, *trained, ("bias_squares", "f4"), ("next", "i4"), ("facts", "i4"), ("burst", "f4"), ("burst_at", "i4")
     )
     facts = record(("tokens", registry(TOKEN)), ("lists", table(FACT_LIST)), ("parts", table(part)))
-    pool = record(
-        ("columns", "f4", (width, POOL_SIZE)),  # copies of the vectors, so that scoring them is one sweep
-        ("appeal", "f4", POOL_SIZE),
-        ("log_chance", "f4", POOL_SIZE),  # of being drawn
-        ("row", "f4", POOL_SIZE),  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
-        ("item", "i8", POOL_SIZE),
-        ("coming", "i8", 2),
-        ("turn", "i8"),
+    words = words_for(width)
+    coded = record(("words", "i4", words), ("unit", "f4"), ("excess", "f4"))
+    pool_block = record(
+        ("words", "i4", (words, LANES)),
+        ("unit", "f4", LANES),  # what a code of 1 stands for
+        ("offset", "f4", LANES),
+        ("row", "f4", LANES),  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
+        ("item", "i8", LANES),
     )
     block = record(
-        ("codes", "i1", (width, BLOCK_ITEMS)),
-        ("unit", "f4", BLOCK_ITEMS),  # what a code of 1 stands for, in a vector of length 1
+        ("words", "i4", (words, BLOCK_ITEMS)),
+        ("unit", "f4", BLOCK_ITEMS),
         ("length", "f4", BLOCK_ITEMS),
         ("bias", "f4", BLOCK_ITEMS),
         ("popularity", "f4", BLOCK_ITEMS),
         ("presence", "f4", BLOCK_ITEMS),  # 0, or very low for a row that is in no answer
     )
-    query = record(
-        vector, ("codes", "i2", width), ("bias_weight", "f4"), ("popularity_weight", "f4"), ("constant", "f4")
-    )
+    query = record(vector, ("coded", coded), ("bias_weight", "f4"), ("popularity_weight", "f4"), ("constant", "f4"))
     scratch = record(
         ("trail", TRAIL),
         ("example", EXAMPLE),
         ("query", query),
         ("spare", "f4", width),
-        ("blend_parts", "f4", (POPULARITY, width)),
-        ("shares", "f4", POOL_SIZE),
+        ("blend_parts", "f4", (LONG + 1, width)),
+        ("coded", coded),
+        ("running_shares", "f4", (POOL_BLOCKS, LANES)),
+        ("lane_ends", "f4", LANES),
+        ("drawn", "i8", DRAWN_NEGATIVES),
         ("block_scores", "f4", BLOCK_ITEMS),
         ("user_parts", PARTS),
         ("item_parts", PARTS),
         ("context_parts", PARTS),
         ("held", "i4", MOST_HELD_FACTS),
     )
-    softmax_only = [("recent_targets", table(record(("item", "i8")))), ("pool", pool), ("blend", BLEND)]
+    softmax_only = [("recent_targets", table(record(("item", "i8")))), ("pool", table(pool_block)), ("blend", BLEND)]
     return record(
         ("settings", SETTINGS),
         ("clock", CLOCK),

@@ -22,6 +22,8 @@ Ranked = tuple[RowNumbers, Floats]
 Method = Callable[[int, RowNumbers | None], Ranked]
 """Gives the best `n` of the allowed items, or of the allowed among some candidates, in any order."""
 
+LEANING_LENGTH = 12  # against a popularity weight of 1
+
 _NO_TEXT = np.frombuffer(b"", np.uint8)
 _NO_AGES = np.zeros(0, np.int64)
 
@@ -135,3 +137,12 @@ def trending(engine: Engine, n: int) -> dict[bytes, float]:
     open_request(engine, Asker(None, [], []), None)
     rows, counts = top(engine, by_popularity(engine), Filters([], None, None, [], {}), n)
     return dict(zip(engine.items.spell(rows), counts.tolist(), strict=True))
+
+
+def for_leaning(engine: Engine, leaning: Floats, n: int) -> RowNumbers:
+    """The items that a direction in the users' space favours, among those with some following."""
+    open_request(engine, Asker(None, [], []), None)
+    query = engine.model["scratch"]["query"]
+    query["vector"] = leaning * (LEANING_LENGTH / max(float(np.linalg.norm(leaning)), 1e-9))
+    query["bias_weight"], query["popularity_weight"] = 0, engine.settings.objective == "softmax"
+    return top(engine, by_query(engine), Filters([], None, None, [], {}), n)[0]

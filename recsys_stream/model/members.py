@@ -2,10 +2,13 @@
 
 from recsys_stream.events.batch import Row
 from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import CLICK
+from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import routine, step
 from recsys_stream.model import facts, outbox, recent_keys, registry
+from recsys_stream.model.clock import time_of
 from recsys_stream.model.layout import ALIAS, DESCRIBED, SOFTMAX, UNAVAILABLE, WAS_DELETED, Model
-from recsys_stream.model.popularity import UNSEEN, one_event_now
+from recsys_stream.model.popularity import GROWTH_PER_SECOND, UNSEEN
 from recsys_stream.model.sgd import fill_at_random
 from recsys_stream.model.table import Record, at, clear, edit, release, release_chain
 from recsys_stream.model.textbook import FIRST_LENGTH
@@ -53,7 +56,7 @@ def add_item(model: Model, row: Row, text: Bytes) -> int:
     number = registry.add(model.items, row.item_hash, text, row.item_at, int(row.item_size))
     item = edit(model.items.rows, number)
     fill_at_random(model, item, row.item_hash, 1.0 if model.settings.objective == SOFTMAX else FIRST_LENGTH)
-    item.popularity = one_event_now(model) + UNSEEN
+    item.popularity = time_of(model.clock, row.time if row.kind >= CLICK else NO_TIME) * GROWTH_PER_SECOND + UNSEEN
     absence = recent_keys.recall(model.absent_items, row.item_hash)
     if absence:
         item.flags = UNAVAILABLE if absence == RETIRED_UNAVAILABLE else 0

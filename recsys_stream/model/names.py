@@ -44,14 +44,28 @@ class Names:
         """A row's generation changes when its id leaves."""
         return np.array(self._state.rows(self.table)["generation"][rows])
 
+    def references(self, rows: RowNumbers) -> NDArray[np.int64]:
+        return self.generations(rows).astype(np.int64) << 32 | rows
+
+    def resolve(self, references: NDArray[np.int64]) -> RowNumbers:
+        """The rows of those whose ids are still there."""
+        rows = references & 0xFFFFFFFF
+        rows = rows[rows < self.extent()]
+        return rows[np.isin(self.references(rows), references)]
+
     def spell(self, rows: RowNumbers) -> list[bytes]:
+        text, bounds = self._spell(rows)
+        if len(rows) < _FEW:
+            return [text[start:end] for start, end in itertools.pairwise(bounds.tolist())]
+        return list(_column(pa.large_binary(), text, bounds).to_numpy(zero_copy_only=False))
+
+    def as_column(self, rows: RowNumbers) -> pa.Array:
+        return _column(pa.large_string(), *self._spell(rows))
+
+    def _spell(self, rows: RowNumbers) -> tuple[bytes, NDArray[np.int64]]:
         text, bounds = np.empty(len(rows) * MAX_ID_BYTES, np.uint8), np.empty(len(rows) + 1, np.int64)
         registry.spell_all(self._registry, rows, text, bounds)
-        if len(rows) < _FEW:
-            joined = text[: bounds[-1]].tobytes()
-            return [joined[start:end] for start, end in itertools.pairwise(bounds.tolist())]
-        ids = pa.Array.from_buffers(pa.large_binary(), len(rows), [None, pa.py_buffer(bounds), pa.py_buffer(text)])
-        return list(ids.to_numpy(zero_copy_only=False))
+        return text[: bounds[-1]].tobytes(), bounds
 
     def extent(self) -> int:
         """One more than the highest row."""
@@ -85,3 +99,7 @@ class PublishedNames(Names):
         notes.view(np.uint8).fill(0)
         self._outbox["overflowed"], self._outbox["departed"]["extent"]["used"] = False, 1
         return None if overflowed else ids
+
+
+def _column(kind: pa.DataType, text: bytes, bounds: NDArray[np.int64]) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(text)])

@@ -1,30 +1,22 @@
-"""A pool of negatives, drawn from recent events and shared by all steps, so that it stays in cache."""
+"""A pool of negatives, drawn from recent events and shared by all steps.
+
+More negatives matter more than anything else. As bytes, 512 of them stay in cache and are scored in one sweep.
+"""
 
 import numpy as np
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model import registry
-from recsys_stream.model.clock import draw_below
-from recsys_stream.model.layout import POOL_SIZE, Model
+from recsys_stream.model import codes, registry
+from recsys_stream.model.clock import draw_below, draw_share
+from recsys_stream.model.codes import LANES
+from recsys_stream.model.layout import DRAWN_NEGATIVES, POOL_BLOCKS, POOL_SIZE, REPLACED_PER_EVENT, Model
 from recsys_stream.model.popularity import one_event_now
-from recsys_stream.model.simd import Vector, exceeds, exp, filled, largest, load, load_row, store, total
-from recsys_stream.model.table import Record, at, edit, next_in_ring, prefetch
+from recsys_stream.model.simd import Vector, differs, exceeds, exp, filled, load, store_row, total
+from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_ring, prefetch
 
-REPLACED_PER_EVENT = 2
+APPEAL_WEIGHT = np.float32(0.6)  # of an item's log popularity and its features' bias
 UNSEEN_DRAWS = np.float32(0.3)
-NEVER = -1e4
-
-
-@step
-def appeal(model: Model, item: Record) -> float:
-    """An item's last column, less the part that grows with the clock."""
-    return np.float32(item.popularity - one_event_now(model)) + item.bias  # type: ignore[no-any-return]
-
-
-@step
-def log_chance(item: Record) -> float:
-    """Of being drawn, up to a constant. Taking it off a score undoes the bias of sampling."""
-    return np.log(np.float32(item.in_window) + UNSEEN_DRAWS)  # type: ignore[no-any-return]
+NEVER = -100  # offsets are stored less this, so that an empty slot's zero is a score that never wins
 
 
 @step
@@ -39,40 +31,58 @@ def note_target(model: Model, row: int) -> None:
     prefetch(model.items.rows, at(ring, min(ring.extent.free + 1, ring.capacity - 1)).item & 0xFFFFFFFF)
 
 
+@step
+def offset(model: Model, item: Record) -> float:
+    """What a score holds besides the dot product. Taking off the log of the chance to be drawn undoes the sampling."""
+    appeal = np.float32(item.popularity - one_event_now(model)) + item.bias
+    return APPEAL_WEIGHT * appeal - np.log(np.float32(item.in_window) + UNSEEN_DRAWS)  # type: ignore[no-any-return]
+
+
 @routine
 def refresh(model: Model) -> None:
-    pool, ring = model.pool, model.recent_targets
+    upkeep, ring, coded = model.upkeep, model.recent_targets, model.scratch.coded
+    block = edit_beside(model.pool, 1 + upkeep.pool_turn // LANES)
     for place in range(REPLACED_PER_EVENT):
         # Each is drawn an event before it enters, so that it has been loaded by then.
-        entering, pool.coming[place] = pool.coming[place], at(ring, 1 + draw_below(model, ring.extent.used - 1)).item
-        prefetch(model.items.rows, pool.coming[place] & 0xFFFFFFFF)
-        slot = pool.turn = (pool.turn + 1) % POOL_SIZE
-        row = registry.resolve(model.items, entering)
+        entering, upkeep.coming[place] = (
+            upkeep.coming[place],
+            at(ring, 1 + draw_below(model, ring.extent.used - 1)).item,
+        )
+        prefetch(model.items.rows, upkeep.coming[place] & 0xFFFFFFFF)
+        row, lane = registry.resolve(model.items, entering), upkeep.pool_turn % LANES + place
         item = at(model.items.rows, row)
-        pool.item[slot], pool.row[slot] = entering, row
-        pool.appeal[slot], pool.log_chance[slot] = appeal(model, item) if row else 0, log_chance(item)
-        for factor in range(len(item.vector)):
-            pool.columns[factor, slot] = item.vector[factor]
+        block.item[lane], block.row[lane], block.offset[lane] = entering, row, offset(model, item) - NEVER if row else 0
+        codes.encode(coded, load(item.vector))
+        codes.put(block, lane, coded)
+    upkeep.pool_turn = (upkeep.pool_turn + REPLACED_PER_EVENT) % POOL_SIZE
 
 
 @step
-def softmax(model: Model, query: Vector, appeal_weight: float, target: int, target_score: float) -> float:
-    """Leave each negative's share of the softmax in `scratch.shares`, and return their sum."""
-    pool, scratch = model.pool, model.scratch
-    rows = load(pool.row)
-    is_other = (exceeds(rows, target) + exceeds(target, rows)) * exceeds(rows, 0)
-    scores = load(pool.appeal) * appeal_weight - load(pool.log_chance) + (1 - is_other) * NEVER
-    store(scratch.spare, query)
-    odd = filled(pool.columns, 0)  # two sums, so that neither waits for the other
-    for factor in range(0, len(scratch.spare) - 1, 2):
-        scores += load_row(pool.columns, factor) * scratch.spare[factor]
-        odd += load_row(pool.columns, factor + 1) * scratch.spare[factor + 1]
-    if len(scratch.spare) % 2:
-        odd += load_row(pool.columns, len(scratch.spare) - 1) * scratch.spare[len(scratch.spare) - 1]
-    scores += odd
-    top = max(largest(scores), np.float32(target_score))
-    shares = exp(scores - top)
-    negative_mass = total(shares)
-    scale = np.float32(1) / (negative_mass + np.exp(np.float32(target_score) - top))
-    store(scratch.shares, shares * scale)
-    return negative_mass * scale  # type: ignore[no-any-return]
+def draw(model: Model, query: Vector, target: int, target_score: float) -> float:
+    """Leave in `scratch.drawn` some negatives in proportion to their softmax shares. Returns all negatives' share."""
+    scratch = model.scratch
+    codes.encode(scratch.coded, query)
+    running, baseline = filled(scratch.lane_ends, 0), np.float32(NEVER - target_score)
+    for number in range(POOL_BLOCKS):
+        block = at(model.pool, number + 1)
+        scores = codes.dots(block, scratch.coded) + (load(block.offset) + baseline)
+        running += exp(scores) * differs(load(block.row), target)
+        store_row(scratch.running_shares, number, running)
+    mass = np.float32(0)
+    for lane in range(LANES):
+        mass += scratch.running_shares[POOL_BLOCKS - 1, lane]
+        scratch.lane_ends[lane] = mass
+
+    # Evenly spaced points on the shares: first find a point's lane, and then its block by halving.
+    first = np.float32(draw_share(model))
+    for place in range(DRAWN_NEGATIVES):
+        point = mass * (first + np.float32(place)) / np.float32(DRAWN_NEGATIVES)
+        lane = min(int(total(exceeds(point, load(scratch.lane_ends)))), LANES - 1)
+        point -= scratch.lane_ends[lane] - scratch.running_shares[POOL_BLOCKS - 1, lane]
+        number, span = 0, POOL_BLOCKS // 2
+        while span:
+            number += span * (scratch.running_shares[number + span - 1, lane] < point)
+            span //= 2
+        row = registry.resolve(model.items, at(model.pool, number + 1).item[lane])
+        scratch.drawn[place] = 0 if row == target else row
+    return mass / (mass + np.float32(1))  # type: ignore[return-value]

@@ -10,7 +10,7 @@ from recsys_stream.jit import step
 from recsys_stream.model.clock import DAY
 from recsys_stream.model.layout import Model
 
-GROWTH_PER_SECOND = math.log(2) / (30 * DAY)
+GROWTH_PER_SECOND = math.log(2) / (120 * DAY)  # long, so that an item outlasts its season; the ranker has quicker ones
 UNSEEN = -3.0  # a new item starts as if with a twentieth of an event
 
 

@@ -17,6 +17,8 @@ def verdict(ratings: Record, value: float) -> int:
 @routine
 def note(ratings: Record, value: float) -> int:
     """Returns the byte that stands for the value in a history: exact for the first 255 distinct values."""
+    ratings.lowest = min(ratings.lowest, value) if ratings.count else value
+    ratings.highest = max(ratings.highest, value) if ratings.count else value
     ratings.count += 1
     ratings.sum += value
     nearest = 1

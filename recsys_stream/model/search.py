@@ -7,7 +7,7 @@ from recsys_stream.events.batch import Rows
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CART, CLICK
 from recsys_stream.jit import kernel, routine, step
-from recsys_stream.model import facts, features, filters, history, members, objective, sketch, textbook
+from recsys_stream.model import codes, facts, features, filters, history, members, objective, sketch, textbook
 from recsys_stream.model.layout import BLOCK_ITEMS, HAS_FEATURES, SOFTMAX, TRAIL_LENGTH, Model
 from recsys_stream.model.popularity import one_event_now
 from recsys_stream.model.profile import WIDE_EVENTS
@@ -61,6 +61,13 @@ def open_request(
         parts.row[parts.length] = at(model.contexts.tokens.rows, facts.find_token(model.contexts, fact, text)).part
         parts.length += parts.row[parts.length] > 0
     objective.write_query(model, 0)
+
+
+@kernel
+def is_guest(model: Model) -> bool:
+    """Whether nothing is known of whom the open request is for."""
+    scratch = model.scratch
+    return not (scratch.trail.length or scratch.user_parts.length or scratch.context_parts.length)
 
 
 @kernel
@@ -121,7 +128,8 @@ def keep_best(rows: RowNumbers, scores: Floats, count: int, row: int, score: flo
 def best_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
     """The allowed items that score highest with the query, in no order. Returns how many there are."""
     query, bounds, end = model.scratch.query, model.scratch.block_scores, model.items.rows.extent.used
-    length, count, floor = sketch.code_query(query), 0, sketch.ABSENT / np.float32(2)
+    codes.encode(query.coded, load(query.vector))
+    length, count, floor = np.sqrt(dot(load(query.vector), load(query.vector))), 0, sketch.ABSENT / np.float32(2)
     for block in range((end + BLOCK_ITEMS - 1) // BLOCK_ITEMS):
         upper = sketch.upper_bounds(model, block, length, cosine)
         if largest(upper) <= floor:
@@ -157,5 +165,4 @@ def predict(model: Model, row: int) -> float:
     vector, bias = load(item.vector), float(item.bias)
     if item.flags & HAS_FEATURES:
         vector, bias, _, _ = features.folded(model, row)
-    scale = model.ratings.values[1 : max(model.ratings.distinct, 1) + 1]
-    return float(min(max(dot(user, vector) + bias + constant, scale.min()), scale.max()))
+    return float(min(max(dot(user, vector) + bias + constant, model.ratings.lowest), model.ratings.highest))

@@ -17,7 +17,7 @@ DEFAULT_WEIGHTS = {"click": 1.0, "cart": 1.5, "purchase": 2.0, "dislike": 1.0, "
 OBJECTIVE_DEFAULTS = {
     "logistic": {"negative_weight": 1.0, "learning_rate": 0.5, "user_l2": 0.01, "item_l2": 0.01},
     "squared": {"negative_weight": 0.3, "learning_rate": 0.3, "user_l2": 0.01, "item_l2": 0.01},
-    "ratings": {"negative_weight": 0.0, "learning_rate": 0.3, "user_l2": 0.1, "item_l2": 0.1},
+    "ratings": {"negative_weight": 0.0, "learning_rate": 0.5, "user_l2": 0.05, "item_l2": 0.12},
 }
 MAX_WEIGHT = 100
 LEAST_MEMORY = 8 << 20
@@ -28,7 +28,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     factors: Annotated[int, Meta(ge=0, le=512)] = 64
     objective: Literal["softmax", "logistic", "squared", "ratings"] = "softmax"
     weights: dict[str, Any] = msgspec.field(default_factory=DEFAULT_WEIGHTS.copy)
-    replay: Annotated[float, Meta(ge=0, le=16)] = 0.25
+    replay: Annotated[float, Meta(ge=0, le=16)] = 0.2
     user_idle: str = "400d"
     item_idle: str = "400d"
     visitor_idle: str = "30d"

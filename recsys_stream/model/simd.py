@@ -41,7 +41,7 @@ def _pointer(context: Any, builder: Any, field: Any, value: Any, row: Any = None
     return builder.bitcast(data, ir.VectorType(_FLOAT, width).as_pointer())
 
 
-def _in_every_lane(builder: Any, scalar: Any, width: int) -> Any:
+def in_every_lane(builder: Any, scalar: Any, width: int) -> Any:
     vector, lanes = ir.VectorType(scalar.type, width), ir.VectorType(cgutils.int32_t, width)
     first = builder.insert_element(vector(ir.Undefined), scalar, cgutils.int32_t(0))
     return builder.shuffle_vector(first, vector(ir.Undefined), lanes(None))
@@ -50,13 +50,12 @@ def _in_every_lane(builder: Any, scalar: Any, width: int) -> Any:
 def _spread(context: Any, builder: Any, kind: Any, value: Any, width: int) -> Any:
     if isinstance(kind, VectorType):
         return value
-    return _in_every_lane(builder, context.cast(builder, value, kind, types.float32), width)
+    return in_every_lane(builder, context.cast(builder, value, kind, types.float32), width)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{arguments[-1].type.count}f32")
-    return builder.call(function, arguments, **options)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
 
 
 @intrinsic
@@ -104,7 +103,14 @@ def filled(_: Any, like: Any, value: Any) -> Any:
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _call(builder, "llvm.vector.reduce.fadd", _FLOAT, _FLOAT(-0.0), values[0], fastmath=("reassoc",))
+        return call_llvm(
+            builder,
+            f"llvm.vector.reduce.fadd.v{vector.width}f32",
+            _FLOAT,
+            _FLOAT(-0.0),
+            values[0],
+            fastmath=("reassoc",),
+        )
 
     return types.float32(vector), build
 
@@ -112,7 +118,7 @@ def total(_: Any, vector: Any) -> Any:
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _call(builder, "llvm.vector.reduce.fmax", _FLOAT, values[0], fastmath=("nnan",))
+        return call_llvm(builder, f"llvm.vector.reduce.fmax.v{vector.width}f32", _FLOAT, values[0], fastmath=("nnan",))
 
     return types.float32(vector), build
 
@@ -120,30 +126,9 @@ def largest(_: Any, vector: Any) -> Any:
 @intrinsic
 def root(_: Any, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _call(builder, "llvm.sqrt", values[0].type, values[0])
+        return call_llvm(builder, f"llvm.sqrt.v{vector.width}f32", values[0].type, values[0])
 
     return vector(vector), build
-
-
-@intrinsic
-def coded_dots(_: Any, codes: Any, query: Any) -> Any:
-    """The dot product of an int16 query with each column of an int8 matrix. Each must fit an int16."""
-    height, width = codes.shape
-
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        rows, weights = (
-            context.make_array(kind)(context, builder, value).data
-            for kind, value in zip((codes, query), values, strict=True)
-        )
-        narrow, wide = ir.VectorType(cgutils.int8_t, width), ir.VectorType(ir.IntType(16), width)
-        rows, sums = builder.bitcast(rows, narrow.as_pointer()), cgutils.alloca_once_value(builder, wide(None))
-        with cgutils.for_range(builder, cgutils.intp_t(height)) as loop:
-            row = builder.sext(builder.load(builder.gep(rows, [loop.index]), align=1), wide)
-            weight = _in_every_lane(builder, builder.load(builder.gep(weights, [loop.index])), width)
-            builder.store(builder.add(builder.load(sums), builder.mul(row, weight)), sums)
-        return builder.sitofp(builder.load(sums), ir.VectorType(_FLOAT, width))
-
-    return VectorType(width)(codes, query), build
 
 
 @intrinsic
@@ -182,12 +167,30 @@ def maximum(left: Vector, right: Vector) -> Vector:
     """In each lane."""
 
 
+def minimum(left: Vector, right: Vector) -> Vector:
+    """In each lane."""
+
+
 def exceeds(left: Vector, right: Vector) -> Vector:
     """1 in the lanes where `left` is the greater, and 0 in the others."""
 
 
-_lane_wise(maximum, lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))
-_lane_wise(exceeds, lambda builder, left, right: builder.uitofp(builder.fcmp_ordered(">", left, right), left.type))
+def differs(left: Vector, right: Vector) -> Vector:
+    """1 in the lanes where they differ, and 0 in the others."""
+
+
+def _choice(comparison: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, left, right: builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+
+def _test(comparison: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, left, right: builder.uitofp(builder.fcmp_ordered(comparison, left, right), left.type)
+
+
+_lane_wise(maximum, _choice(">"))
+_lane_wise(minimum, _choice("<"))
+_lane_wise(exceeds, _test(">"))
+_lane_wise(differs, _test("!="))
 
 
 @step
@@ -207,5 +210,5 @@ def unit(vector: Vector) -> Vector:
 
 @step
 def exp(vector: Vector) -> Vector:
-    """Within 4% for values up to 0, by writing a float's exponent and mantissa as one integer (Schraudolph, 1999)."""
-    return _bits_as_floats(maximum(vector, -60) * 12102203.0 + 1064866805.0)
+    """Within 4% from -60 to 60, by writing a float's exponent and mantissa as one integer (Schraudolph, 1999)."""
+    return _bits_as_floats(minimum(maximum(vector, -60), 60) * 12102203.0 + 1064866805.0)

@@ -7,27 +7,25 @@ The query is the direction of the last few items, plus the user's long-term vect
 Items have length 1, and serve both as targets and as context.
 """
 
-import math
-
 import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model import features, history, negatives, profile, registry
 from recsys_stream.model.clock import DAY, draw_below, draw_share
 from recsys_stream.model.facts import gather_parts
-from recsys_stream.model.layout import CONTEXT_ITEMS, HAS_FEATURES, POOL_SIZE, TRAIL_LENGTH, Model
-from recsys_stream.model.popularity import add_logs, one_event_now
+from recsys_stream.model.layout import CONTEXT_ITEMS, DRAWN_NEGATIVES, HAS_FEATURES, TRAIL_LENGTH, Model
 from recsys_stream.model.sgd import step_bias, stepped
 from recsys_stream.model.simd import Vector, dot, filled, inverse_length, load, store, unit
 from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
 
-ITEM_STEP, REPLAY_STEP, TASTE_STEP = 0.7, 0.35, 0.5
+ITEM_STEP, TASTE_STEP = 0.75, 0.6
 FEATURE_STEP, FEATURE_BIAS_STEP, USER_FEATURE_STEP = 0.2, 0.05, 0.5
-MOVED_NEGATIVES, MOVED_CONTEXT, CONTEXT_GAIN = 4, 4, 1.5
-APPEAL_WEIGHT, TASTE_WEIGHT = 0.6, 6.0
+MOVED_CONTEXT, CONTEXT_GAIN = 4, 1.2
+TASTE_WEIGHT = 6.0
+FIRST_CONTEXT_WEIGHT = 0.7  # a new item starts this much like what came before it
 TASTE_FROM_EVENTS = 16
 # The length of the recent items' part of the query, the margin, and the decay over those items.
-VISITOR, REGULAR = (9.0, 4.0, 0.6), (3.5, 1.0, 0.85)
+VISITOR, REGULAR = (9.0, 2.0, 0.6), (3.5, 0.0, 0.85)
 
 DENSE_BLEND_STEPS, THIN_BLEND_EVERY = 2000, 8
 DAILY_EVENTS = 500  # past this, a user's say in what is shared fades quickly
@@ -35,7 +33,7 @@ MOST_REPEATS = 4  # of an item among a user's last 8 events, that still add to i
 
 
 @routine
-def observe(model: Model, user: Record, example: Record, in_basket: bool) -> bool:
+def observe(model: Model, user: Record, example: Record, date: int, in_basket: bool) -> bool:
     """Train on a new event, before it joins the history. Returns whether it counts for the whole shop."""
     target, weight = example.target & 0xFFFFFFFF, model.settings.weights[example.kind]
     if not user.taste and user.events >= TASTE_FROM_EVENTS:
@@ -46,11 +44,14 @@ def observe(model: Model, user: Record, example: Record, in_basket: bool) -> boo
         return False
 
     negatives.refresh(model)
+    if history.is_late(model, user, date):
+        _train_late(model, user, example, date)
+        return True
     trail = history.begin_trail(model)
     steps = model.blend.steps[profile.length_bucket(user.events)]
     trains_blend = not in_basket and (steps < DENSE_BLEND_STEPS or not draw_below(model, THIN_BLEND_EVERY))
-    # A request comes before its basket, so half of a basket's items are learned from what came before it.
-    skips_basket = in_basket and draw_below(model, 2)
+    # A request comes before its basket, so most of a basket's items are learned from what came before it.
+    skips_basket = in_basket and draw_below(model, 4)
     history.read_history(model, user, profile.WIDE_EVENTS if trains_blend else CONTEXT_ITEMS)
     repeats = 0
     for place in range(min(trail.length, CONTEXT_ITEMS)):
@@ -62,9 +63,22 @@ def observe(model: Model, user: Record, example: Record, in_basket: bool) -> boo
     if skips_basket:
         history.read_before_basket(model, user, CONTEXT_ITEMS)
     _take_context(model, example, 0)
-    train(model, example, ITEM_STEP, True)
+    train(model, example, True)
     negatives.note_target(model, target)
     return repeats < MOST_REPEATS
+
+
+@routine
+def _train_late(model: Model, user: Record, example: Record, date: int) -> None:
+    """From what came before it at the time. It says nothing of the user's taste now."""
+    trail, start = history.begin_trail(model), 0
+    history.read_history(model, user, TRAIL_LENGTH)
+    while start < trail.length and trail.time[start] > date:
+        start += 1
+    _take_context(model, example, start)
+    owner, example.user = example.user, 0
+    train(model, example, False)
+    example.user, example.context[0] = owner, 0  # with no context, it is not replayed
 
 
 @routine
@@ -79,15 +93,12 @@ def rehearse(model: Model, user: Record, example: Record) -> None:
     if found and model.settings.weights[example.kind] > 0:
         negatives.refresh(model)
         _take_context(model, example, start)
-        train(model, example, ITEM_STEP, True)
+        train(model, example, True)
 
 
 @step
 def replay(model: Model, example: Record) -> None:
-    train(model, example, REPLAY_STEP, False)
-    # An item whose season is over would otherwise sink out of every list, however well its vector is kept.
-    item = edit(model.items.rows, example.target & 0xFFFFFFFF)
-    item.popularity = add_logs(item.popularity, one_event_now(model) - math.log(model.settings.replay))
+    train(model, example, False)
 
 
 @step
@@ -109,7 +120,7 @@ def _take_context(model: Model, example: Record, start: int) -> None:
 
 
 @routine
-def train(model: Model, example: Record, rate: float, moves_user: bool) -> None:
+def train(model: Model, example: Record, moves_user: bool) -> None:
     scratch, target = model.scratch, example.target & 0xFFFFFFFF
     user = at(model.users.rows, registry.resolve(model.users, example.user))
     is_regular = user.events >= TASTE_FROM_EVENTS and user.taste
@@ -130,13 +141,16 @@ def train(model: Model, example: Record, rate: float, moves_user: bool) -> None:
     if has_features:
         query += features.user_side(model)[0]
 
-    error = _contrast(model, query, target, margin, model.settings.weights[example.kind], rate)
+    item = edit(model.items.rows, target)
+    if not item.squares and not item.flags & HAS_FEATURES:
+        store(item.vector, unit(load(item.vector) + recent * FIRST_CONTEXT_WEIGHT))
+    error = _contrast(model, query, target, margin, model.settings.weights[example.kind])
 
     gradient = (error - recent * dot(error, recent)) * (CONTEXT_GAIN * scale * shrink)
     for place in range(MOVED_CONTEXT):
         row = registry.resolve(model.items, example.context[place])
         if row:
-            _move_item(model, row, gradient, rate)
+            _move_item(model, row, gradient)
         gradient *= decay
     if moves_user and is_regular:
         _move_taste(model, int(user.taste), error)
@@ -147,45 +161,35 @@ def train(model: Model, example: Record, rate: float, moves_user: bool) -> None:
 
 
 @step
-def _contrast(model: Model, query: Vector, target: int, margin: float, weight: float, rate: float) -> Vector:
+def _contrast(model: Model, query: Vector, target: int, margin: float, weight: float) -> Vector:
     """Pull the target towards the query and push some negatives away. Returns the gradient for the query."""
-    item, shares = at(model.items.rows, target), model.scratch.shares
+    item = at(model.items.rows, target)
     wanted = load(item.vector)
-    appeal = negatives.appeal(model, item)
-    appeal = appeal if item.in_window else max(appeal, 0.0)
-    score = dot(query, wanted) + APPEAL_WEIGHT * appeal - negatives.log_chance(item) - margin
-    miss = negatives.softmax(model, query, APPEAL_WEIGHT, target, score)
-    error = wanted * (weight * miss)
-
-    # Evenly spaced points on the shares choose negatives in proportion to them, with little noise.
-    stride = miss / MOVED_NEGATIVES
-    slot, reached, point = 0, shares[0], draw_share(model) * stride
-    for _ in range(MOVED_NEGATIVES):
-        while reached < point and slot < POOL_SIZE - 1:
-            slot += 1
-            reached += shares[slot]
-        point += stride
-        row = registry.resolve(model.items, model.pool.item[slot])
+    slope = weight * negatives.draw(model, query, target, dot(query, wanted) + negatives.offset(model, item) - margin)
+    error, share = wanted * slope, slope / np.float32(DRAWN_NEGATIVES)
+    for row in model.scratch.drawn:
         if row:
-            error -= load(at(model.items.rows, row).vector) * (weight * stride)
-            _move_with_features(model, row, query, -weight * stride, rate)
-    _move_with_features(model, target, query, weight * miss, rate)
+            error -= load(at(model.items.rows, row).vector) * share
+            _move_with_features(model, row, query, -share)
+    _move_with_features(model, target, query, slope)
     return error
 
 
 @step
-def _move_item(model: Model, row: int, gradient: Vector, rate: float) -> None:
+def _move_item(model: Model, row: int, gradient: Vector) -> None:
     item = edit(model.items.rows, row)
-    store(item.vector, unit(stepped(item, gradient, rate)))
+    store(item.vector, unit(stepped(item, gradient, ITEM_STEP)))
 
 
 @step
-def _move_with_features(model: Model, row: int, query: Vector, slope: float, rate: float) -> None:
-    _move_item(model, row, query * slope, rate)
+def _move_with_features(model: Model, row: int, query: Vector, slope: float) -> None:
+    _move_item(model, row, query * slope)
     if at(model.items.rows, row).flags & HAS_FEATURES:
         store(model.scratch.spare, query * slope)
         gather_parts(model.item_facts, int(at(model.folds, row).facts), model.scratch.item_parts)
-        _move_parts(model, model.item_facts.parts, model.scratch.item_parts, slope * APPEAL_WEIGHT, FEATURE_STEP)
+        _move_parts(
+            model, model.item_facts.parts, model.scratch.item_parts, slope * negatives.APPEAL_WEIGHT, FEATURE_STEP
+        )
 
 
 @routine

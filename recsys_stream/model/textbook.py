@@ -26,7 +26,7 @@ DRAW_ATTEMPTS = 20
 
 
 @step
-def observe(model: Model, user: Record, example: Record, in_basket: bool) -> bool:
+def observe(model: Model, user: Record, example: Record, date: int, in_basket: bool) -> bool:
     """Returns whether the event counts for the whole shop."""
     if model.settings.objective == RATED and not RATING <= example.kind <= LOW_RATING:
         return False
@@ -40,7 +40,7 @@ def observe(model: Model, user: Record, example: Record, in_basket: bool) -> boo
 
 @step
 def rehearse(model: Model, user: Record, example: Record) -> None:
-    observe(model, user, example, False)
+    observe(model, user, example, 0, False)
 
 
 @routine

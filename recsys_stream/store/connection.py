@@ -52,7 +52,7 @@ class Connection:
         if not is_redis(url):
             raise SettingsError(f"a Redis URL starts with {', '.join(REDIS_SCHEMES)}")
         self._prefix = checked_prefix(prefix)
-        self._primary: Primary | None = None
+        self.primary: Primary | None = None
         self._finding = threading.Lock()
         self._service: str | None = None
         try:
@@ -65,15 +65,15 @@ class Connection:
     def __str__(self) -> str:
         return self._name
 
-    @property
-    def is_open(self) -> bool:
-        return self._primary is not None
+    def connect(self) -> Primary:
+        with self.calling() as primary:
+            return primary
 
     @contextlib.contextmanager
     def calling(self) -> Iterator[Primary]:
         """Turns the client's errors into ours."""
         try:
-            yield self._primary or self._connect()
+            yield self.primary or self._connect()
         except redis.RedisError as error:
             raise self.failure(error) from error
 
@@ -81,13 +81,13 @@ class Connection:
         if str(error).startswith("FENCED"):
             return FencedError(f"{self} refused a write: {str(error).removeprefix('FENCED ')}")
         if not isinstance(error, redis.OutOfMemoryError):
-            self._primary = None
+            self.primary = None
         if isinstance(error, redis.AuthenticationError):
             return OutageError(f"{self} refused the user name or password")
         return OutageError(f"cannot use {self}: {str(error).partition(chr(10))[0][:200]}")
 
     def close(self) -> None:
-        primary, self._primary = self._primary, None
+        primary, self.primary = self.primary, None
         if primary:
             primary.client.connection_pool.disconnect()
 
@@ -116,13 +116,13 @@ class Connection:
 
     def _connect(self) -> Primary:
         with self._finding:
-            if self._primary is None:
+            if self.primary is None:
                 for seed in self._seeds[:-1]:
                     with contextlib.suppress(redis.RedisError):
-                        self._primary = self._find_primary(seed)
-                        return self._primary
-                self._primary = self._find_primary(self._seeds[-1])
-            return self._primary
+                        self.primary = self._find_primary(seed)
+                        return self.primary
+                self.primary = self._find_primary(self._seeds[-1])
+            return self.primary
 
     def _find_primary(self, seed: dict[str, Any]) -> Primary:
         if self._service:
@@ -148,7 +148,11 @@ class Connection:
 
 
 def _client(options: dict[str, Any]) -> Any:
-    return redis.Redis.from_pool(redis.ConnectionPool(**options))
+    # A reader may be shared by any number of threads.
+    options = {"max_connections": 2**31} | options
+    client: Any = redis.Redis.from_pool(redis.ConnectionPool(**options))
+    client.options = options
+    return client
 
 
 def _host(host: str | bytes, port: int | bytes) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+"""The API's OpenAPI document."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from recsys_daemon.web import shapes
+from recsys_daemon.web.answers import ENDPOINTS
+from recsys_daemon.web.queries import LISTS, OBJECTS, TEXTS
+
+_FAULTS = {
+    "400": "The request is wrong, and the message names the field.",
+    "401": "The token is missing or wrong.",
+    "403": "The Host header is not this machine's, or the daemon has no token and is not on loopback.",
+    "404": "There is no such user.",
+    "413": "The body is too large.",
+    "422": "The request is well formed, and does not fit this model.",
+    "503": "No model is loaded yet, or the daemon is overloaded.",
+}
+
+
+def document() -> dict[str, Any]:
+    kinds = list({shapes.Problem, *(kind for endpoint in ENDPOINTS for kind in (endpoint.takes, endpoint.gives))})
+    references, schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    as_json = {
+        kind: {"application/json": {"schema": reference}} for kind, reference in zip(kinds, references, strict=True)
+    }
+    paths = {}
+    for endpoint in ENDPOINTS:
+        takes = schemas[endpoint.takes.__name__]
+        responses = {"200": {"description": "The answer.", "content": as_json[endpoint.gives]}}
+        responses |= {code: {"description": text, "content": as_json[shapes.Problem]} for code, text in _FAULTS.items()}
+        operation = {"summary": takes["description"], "responses": responses}
+        parameters = [
+            _parameter(name, schema, name in takes["required"]) for name, schema in takes["properties"].items()
+        ]
+        paths[endpoint.path] = {
+            "get": operation | {"parameters": parameters},
+            "post": operation | {"requestBody": {"required": True, "content": as_json[endpoint.takes]}},
+        }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "recsys-stream", "version": version("recsys-stream")},
+        "paths": paths,
+        "security": [{}, {"token": []}],
+        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _parameter(name: str, schema: dict[str, Any], required: bool) -> dict[str, Any]:
+    parameter = {"name": name, "in": "query", "required": required}
+    if name in OBJECTS:
+        return parameter | {"content": {"application/json": {"schema": schema}}}
+    # A query string has no null, and its ids are text.
+    plain = next(
+        (option for option in schema.get("anyOf", ()) if option.get("type") not in ("null", "integer") or name == "at"),
+        schema,
+    )
+    if name in LISTS:
+        plain = plain | {"items": {"type": "string", "maxLength": 256}, "minItems": int(required)}
+    elif name in TEXTS and "type" not in plain:
+        plain = {"type": "string", "maxLength": 256}
+    return parameter | {"schema": plain}

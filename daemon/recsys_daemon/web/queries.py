@@ -1,0 +1,30 @@
+"""Arguments in a query string: a list repeats its name, an object is JSON, and an id is always text."""
+
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from recsys_daemon.web.shapes import MOST_LISTED
+
+LISTS = frozenset({"exclude", "candidates", "recent", "cart"})
+TEXTS = frozenset({"user", "item", "id", "q"})
+OBJECTS = frozenset({"where", "max_per", "context", "exclude_seen"})
+
+
+def parse_query(query: bytes, shape: type[msgspec.Struct]) -> Any:
+    """Raises ValueError or `msgspec.ValidationError`."""
+    arguments: dict[str, Any] = {}
+    for name, value in parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=MOST_LISTED):
+        if name in LISTS:
+            arguments.setdefault(name, []).append(value)
+        elif name in arguments:
+            raise ValueError(f"{name} is given twice")
+        elif name in TEXTS:
+            arguments[name] = value
+        else:
+            try:
+                arguments[name] = msgspec.json.decode(value)
+            except msgspec.DecodeError:
+                arguments[name] = value  # the check below names the field and what it takes
+    return msgspec.convert(arguments, shape)

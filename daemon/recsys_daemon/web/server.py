@@ -1,0 +1,38 @@
+"""Serves HTTP on a thread of its own, until the process ends."""
+
+import logging
+import socket
+
+import uvicorn
+
+from recsys_daemon.vitals import Vitals
+from recsys_daemon.web.app import make_app
+from recsys_daemon.web.guard import Guard
+from recsys_stream.errors import RecsysError
+
+log = logging.getLogger(__name__)
+
+
+def serve(host: str, port: int, token: str | None, vitals: Vitals) -> str:
+    """Returns the URL."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (")[0]
+        raise RecsysError(
+            f"cannot listen on {host}:{port}: {reason}; choose another with --http, or --http off"
+        ) from error
+    address, port = listener.getsockname()[:2]
+    guard = Guard(address, token)
+    app = make_app(vitals, guard)
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="off", server_header=False, proxy_headers=False
+    )
+    vitals.spawn("http", lambda: uvicorn.Server(config).run([listener]))
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    log.info(
+        "listening on %s%s",
+        url,
+        "" if guard.is_loopback or token else ", for probes and metrics alone until --token is set",
+    )
+    return url

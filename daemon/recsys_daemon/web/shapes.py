@@ -1,0 +1,165 @@
+"""What the API takes and gives. The checks, the limits and the OpenAPI document all come from here."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+MOST_ITEMS = 1000
+MOST_LISTED = 5000
+MOST_BODY_BYTES = 1 << 20
+
+Id = Annotated[str, Meta(max_length=256)] | int
+Count = Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="Items in the list.")]
+FewIds = Annotated[list[Id], Meta(max_length=MOST_ITEMS)]
+Ids = Annotated[list[Id], Meta(max_length=MOST_LISTED)]
+Value = str | int | float | bool
+Age = Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,8}[smhdw]$", examples=["90d"])]
+
+
+class Bounds(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    min: float | None = None
+    max: float | None = None
+
+
+class Condition(Bounds, forbid_unknown_fields=True, omit_defaults=True, rename={"negated": "not"}):
+    negated: Value | list[Value] | Bounds | None = None
+
+
+class Filtered(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """Filters apply before the cut to `n`."""
+
+    n: Count = 20
+    user: Id | None = None
+    exclude: Ids = []
+    exclude_seen: Annotated[
+        bool | dict[str, Age | bool], Meta(description="All that the user has had, or by type and age.")
+    ] = False
+    candidates: Annotated[Ids | None, Meta(description="Choose among these alone.")] = None
+    where: Annotated[
+        dict[str, Value | list[Value] | Condition] | None, Meta(description="By feature or attribute.")
+    ] = None
+    max_per: Annotated[
+        dict[str, Annotated[int, Meta(ge=1)]] | None, Meta(description="Most items per value of a field.")
+    ] = None
+    titles: Annotated[bool, Meta(description="Add each item's title.")] = False
+
+
+class Trending(Filtered, forbid_unknown_fields=True, kw_only=True):
+    """The most popular items."""
+
+
+class Recommend(Filtered, forbid_unknown_fields=True, kw_only=True):
+    """A list for a user, for a visitor's recent items, or for a cart."""
+
+    recent: Annotated[FewIds, Meta(description="Just seen and not yet learned, oldest first.")] = []
+    cart: Annotated[FewIds, Meta(description="Items to go with, themselves left out.")] = []
+    context: dict[str, Value] | None = None
+    at: Annotated[int, Meta(ge=0, lt=10**14, description="The request's time in epoch ms.")] | None = None
+    method: Literal["ranker", "factors", "item_neighbours", "user_neighbours", "popular"] = "ranker"
+    explain: Annotated[bool, Meta(description="Say why each item is there.")] = False
+
+
+class Rerank(Recommend, forbid_unknown_fields=True, kw_only=True):
+    """The given items, best first. Unknown and unavailable ones are left out."""
+
+    candidates: FewIds
+    n: Count = MOST_ITEMS
+
+
+class Similar(Filtered, forbid_unknown_fields=True, kw_only=True):
+    """The items most like one item, by cosine."""
+
+    item: Id
+    method: Literal["factors", "neighbours"] = "factors"
+
+
+class Segmentation(msgspec.Struct, forbid_unknown_fields=True):
+    """Groups of users or of items. An answer is kept for a minute."""
+
+    of: Literal["users", "items"] = "users"
+    k: Annotated[int, Meta(ge=1, le=100)] = 8
+    id: Annotated[Id | None, Meta(description="Also give this one's group.")] = None
+
+
+class UserLookup(msgspec.Struct, forbid_unknown_fields=True):
+    """A user's aliases, features and newest events."""
+
+    user: Id
+    n: Count = 50
+
+
+class Search(msgspec.Struct, forbid_unknown_fields=True):
+    """Popular items whose title or id holds some text."""
+
+    q: Annotated[str, Meta(min_length=1, max_length=200)]
+    n: Count = 20
+
+
+class NoArguments(msgspec.Struct, forbid_unknown_fields=True):
+    """Counts, lag, freshness and live hit rates."""
+
+
+class Reason(msgspec.Struct, omit_defaults=True):
+    kind: Literal["bought_before", "seen_before", "goes_with", "like", "trending"]
+    item: str | None = None
+    title: str | None = None
+
+
+class Item(msgspec.Struct, omit_defaults=True):
+    item: str
+    score: float | None = None
+    title: str | None = None
+    reason: Reason | None = None
+
+
+class Items(msgspec.Struct):
+    items: list[Item]
+
+
+class Group(msgspec.Struct):
+    id: int
+    size: int
+    typical_items: list[Item]
+    features: list[str]
+    position: Annotated[list[float], Meta(description="On a map where like groups are near, from -1 to 1.")]
+
+
+class Groups(msgspec.Struct):
+    groups: list[Group]
+    group: int | None
+
+
+class PastEvent(msgspec.Struct, omit_defaults=True):
+    type: str
+    item: str
+    timestamp: int
+    value: float | None = None
+    title: str | None = None
+
+
+class User(msgspec.Struct):
+    user: str
+    aliases: list[str]
+    features: dict[str, Any]
+    events: int
+    history: list[PastEvent]
+
+
+class Status(msgspec.Struct):
+    events_learned: int
+    events_rejected: int
+    events_ignored: int
+    users: int
+    items: int
+    leader: bool
+    lag: int
+    freshness_seconds: float | None
+    hit_rate: float | None
+    popular_hit_rate: float | None
+    latest_event: Annotated[int | None, Meta(description="Its timestamp, in epoch ms.")]
+    recent_users: list[str]
+
+
+class Problem(msgspec.Struct):
+    error: str

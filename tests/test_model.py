@@ -1,0 +1,201 @@
+"""Learning, through `Recommender`."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from devtools.streams import GROUP_ITEMS, START_MS, shop_log
+from recsys_stream import Recommender
+from recsys_stream.errors import SettingsError
+from tests.harness import DAY, click, fingerprint, items_of, learned
+
+LOG = shop_log(30_000, 1500, 400)
+
+
+def event(kind, user, item, timestamp=None, **fields):
+    return click(user, item, timestamp, **fields) | {"type": kind}
+
+
+def hit_rate(model, log, n=20, **ask):
+    pairs = zip(log["user"].to_pylist(), log["item"].to_pylist(), strict=True)
+    return np.mean([item in items_of(model.recommend(user, n, **ask)) for user, item in pairs])
+
+
+@pytest.mark.parametrize(
+    ("objective", "method"),
+    [("softmax", "ranker"), ("softmax", "factors"), ("logistic", "factors"), ("squared", "factors")],
+)
+def test_every_objective_beats_popularity(objective, method):
+    model = Recommender(objective=objective)
+    model.learn(LOG[:29_000], passes=1 if objective == "softmax" else 5)
+    assert hit_rate(model, LOG[29_000:], method=method) > 1.8 * hit_rate(model, LOG[29_000:], method="popular")
+
+
+@settings(max_examples=8)
+@given(st.lists(st.integers(0, 4000), max_size=6))
+def test_batch_sizes_and_questions_change_nothing(cuts):
+    model = Recommender()
+    for start, end in itertools.pairwise([0, *sorted(cuts), 4000]):
+        model.learn(LOG[start:end])
+        model.recommend("u1", recent=["i1"], exclude_seen=True, at=START_MS + 400 * DAY)
+        model.similar_items("i1")
+    assert fingerprint(model) == fingerprint(learned(LOG[:4000]))
+
+
+def test_the_seed_decides_the_model():
+    assert fingerprint(learned(LOG[:500], seed=1)) == fingerprint(learned(LOG[:500], seed=1))
+    assert not np.array_equal(learned(LOG[:500], seed=1).item_vectors()[1], learned(LOG[:500]).item_vectors()[1])
+
+
+def test_further_passes_train_and_count_nothing_twice():
+    once, thrice = learned(LOG[:5000]), Recommender()
+    thrice.learn(LOG[:5000], passes=3)
+    assert thrice.status() == once.status()
+    assert thrice.recommend(method="popular") == once.recommend(method="popular")
+    assert thrice.inspect("u1")["history"] == once.inspect("u1")["history"]
+    assert hit_rate(thrice, LOG[4000:5000], method="factors") > hit_rate(once, LOG[4000:5000], method="factors")
+
+
+def test_a_purchase_after_a_click_of_the_same_item_trains_and_more_than_a_click():
+    def movement(*kinds):
+        model = learned(LOG[:3000])
+        model.learn([click("buyer", "i1"), click("buyer", "i300")])
+        before = model.item_vectors()[1][:, :-1]
+        model.learn([event(kind, "buyer", "i300") for kind in kinds])
+        return np.linalg.norm(model.item_vectors()[1][:, :-1] - before)
+
+    assert 0 < movement("click") < movement("cart") < movement("purchase")
+
+
+def test_further_types_are_added_under_weights():
+    model = learned([event("wish", "a", "x"), event("glance", "a", "y")], weights={"wish": 2, "glance": 0})
+    assert model.status()["events_learned"] == 2
+    assert items_of(model.recommend(method="popular")) == ["x", "y"]
+    assert items_of(model.recommend("a", exclude_seen={"wish": True})) == ["y"]
+
+
+@pytest.mark.parametrize("method", ["ranker", "factors"])
+@pytest.mark.parametrize("verdict", [{"type": "dislike"}, {"type": "rating", "value": 1}])
+def test_a_dislike_or_a_low_rating_pushes_an_item_away_until_it_is_bought(method, verdict):
+    model = learned(LOG)
+    best = model.recommend("u1", 1, method=method)[0].item
+    model.learn([click("u1", best) | verdict])
+    assert best not in items_of(model.recommend("u1", 50, method=method))
+    assert len(model.recommend("u1", 1000, method=method)) == model.status()["items"]
+    model.learn([event("purchase", "u1", best)])
+    assert best in items_of(model.recommend("u1", 20, method=method))
+
+
+@pytest.mark.parametrize(("scale", "high", "middle"), [(5, 4, 3), (10, 8, 5), (100, 85, 50)])
+def test_only_a_high_rating_counts_as_interest(scale, high, middle):
+    others = [
+        event("rating", f"other{number}", "filler", value=scale * (0.6 + 0.1 * (number % 4))) for number in range(20)
+    ]
+    model = learned([*others, event("rating", "fan", "x", value=high), event("rating", "shrug", "x", value=middle)])
+    assert model.user_vector("fan")[:-1].any()
+    assert not model.user_vector("shrug")[:-1].any()
+
+
+def test_replay_remembers_a_season_that_went_away():
+    summer = shop_log(20_000, 4000, 400, days=60, label="summer-")
+    # Winter's shoppers pass through the same products at random, which wears down what summer taught.
+    winter = shop_log(150_000, 30_000, 400, days=240, seed=1, start=START_MS + 60 * DAY, label="winter-")
+    strays = np.random.default_rng(0).integers(0, len(summer), len(winter))
+    is_stray = pa.array(np.arange(len(winter)) % 4 == 0)
+    winter = winter.set_column(2, "item", pa.compute.if_else(is_stray, summer["item"].take(strays), winter["item"]))
+
+    def kept_share(model):
+        """Of the lists for visitors who looked at a summer product, how much is from its group."""
+        lists = {item: model.recommend(recent=[f"summer-i{item}"], n=10, method="factors") for item in range(0, 400, 7)}
+        groups = {
+            item: {f"summer-i{item // GROUP_ITEMS * GROUP_ITEMS + other}" for other in range(GROUP_ITEMS)}
+            for item in lists
+        }
+        return np.mean([len(groups[item].intersection(items_of(found))) / 10 for item, found in lists.items()])
+
+    shares = {}
+    for name, model in {"replay": Recommender(), "none": Recommender(replay=0)}.items():
+        model.learn(summer)
+        early = kept_share(model)
+        model.learn(winter)
+        shares[name] = kept_share(model) / early
+    print(shares)
+    assert shares["replay"] >= 0.97
+    assert shares["replay"] > shares["none"] + 0.05
+
+
+def test_a_resent_event_is_learned_once_and_lines_of_an_order_may_share_its_id():
+    order = {"type": "purchase", "user": "a", "items": ["x", "y"], "id": 512}
+    model = learned([order, event("purchase", "a", "z", id="512"), event("cart", "a", "x", id=512)])
+    before = fingerprint(model, but=["counts"])
+    model.learn([order, event("purchase", "a", "y", id="512")])
+    assert (model.status()["events_learned"], model.status()["events_ignored"]) == (4, 3)
+    assert fingerprint(model, but=["counts"]) == before
+
+
+def test_a_bot_takes_over_nothing():
+    model, last = learned(LOG), LOG["timestamp"][-1].as_py()
+    before = hit_rate(model, LOG[-500:])
+    clicks = 1_000_000
+    spam = pa.array([f"spam{number}" for number in range(3)]).take(np.arange(clicks) // 1000 % 3)
+    model.learn(
+        pa.table(
+            {
+                "timestamp": last + np.arange(clicks),
+                "user": pa.repeat("bot", clicks),
+                "item": spam,
+                "type": pa.repeat("click", clicks),
+            }
+        )
+    )
+    assert model.status()["events_learned"] == len(LOG) + clicks
+    assert not any(item.startswith("spam") for item in items_of(model.recommend(n=20)))
+    assert hit_rate(model, LOG[-500:]) > 0.97 * before
+
+
+def test_a_backfill_and_a_date_in_1970_are_not_taken_for_news():
+    model = learned(LOG)
+    users, latest, trending = (
+        model.status()["users"],
+        model.inspect("u1")["history"][:20],
+        items_of(model.recommend(n=5, method="popular")),
+    )
+    model.learn(
+        [click("u1", "ancient", 0)]
+        + [click(f"u{number % 40}", f"old{number % 7}", START_MS - 900 * DAY + number) for number in range(4000)]
+    )
+    assert model.status()["users"] == users
+    assert model.inspect("u1")["history"][:20] == latest
+    assert items_of(model.recommend(n=5, method="popular")) == trending
+    assert not any(item.startswith("old") for item in items_of(model.recommend("u1", 5)))
+    assert np.isfinite(model.item_vectors()[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice"),
+    [
+        ({"factor": 8}, "try factors"),
+        ({"factors": -1}, "factors"),
+        ({"replay": float("nan")}, "replay"),
+        ({"objective": "bpr"}, "objective"),
+        ({"weights": {"click": -1}}, "weight of click"),
+        ({"weights": {"link": 1}}, "not an interaction"),
+        ({"user_idle": "a year"}, '"90d"'),
+        ({"max_memory": "1kB"}, "at least"),
+        ({"negatives": 5}, "not to softmax"),
+    ],
+)
+def test_a_wrong_setting_is_named(wrong, advice):
+    with pytest.raises(SettingsError, match=advice):
+        Recommender(**wrong)
+
+
+def test_readers_and_publishers_do_not_import_numba():
+    script = "import sys; from recsys_stream import AsyncReader, Publisher, Reader; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
