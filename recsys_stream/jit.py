@@ -28,7 +28,7 @@ numba.types.Record.__repr__ = lambda record: f"Record({', '.join(record.fields)}
 @functools.cache
 def _compiled_sources() -> bytes:
     package = Path(__file__).parent
-    paths = [Path(__file__), *sorted(package.glob("events/*.py")), *sorted(package.glob("model/*.py"))]
+    paths = [Path(__file__), *sorted(package.glob("events/*.py")), *sorted(package.glob("model/**/*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 

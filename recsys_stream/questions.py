@@ -8,14 +8,17 @@ import numpy as np
 
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.events.schema import Id, id_bytes, id_list
-from recsys_stream.events.times import parse_time
-from recsys_stream.model import descriptions, lists, search
+from recsys_stream.model import descriptions, lists, reasons, search
 from recsys_stream.model.engine import Engine
+from recsys_stream.model.layout import TRAIL_LENGTH
 from recsys_stream.model.lists import Method, Ranked
 from recsys_stream.model.names import Names
+from recsys_stream.model.profile import WIDE_EVENTS
+from recsys_stream.model.ranker import answers
+from recsys_stream.model.ranker.records import READ_EVENTS
 from recsys_stream.model.request import Asker, Filters, make_asker, make_filters
 from recsys_stream.model.search import Floats
-from recsys_stream.scored import Scored, checked_count
+from recsys_stream.scored import Explained, Scored, checked_count
 
 if TYPE_CHECKING:
     from recsys_stream.model.memory_based import Matrix
@@ -49,17 +52,51 @@ class Questions:
         method: str = "ranker",
     ) -> list[Scored]:
         """The best `n` items, best first. An unknown user gets a guest's list. See docs/python.md."""
-        engine, n = self.engine, checked_count(n, "n")
-        asker = make_asker(user, recent, cart, context, None if at is None else parse_time(at, "at"))
-        filters = make_filters(engine.codes, exclude, exclude_seen, candidates, where, max_per)
-        scores = self._from_neighbours(asker, method) if _checked(method, METHODS).endswith("neighbours") else None
+        asker = make_asker(user, recent, cart, context, at)
+        filters = make_filters(self.engine.codes, exclude, exclude_seen, candidates, where, max_per)
+        neighbours = self._from_neighbours(asker, method)
+        with self.engine.still:
+            return self._list(self._open(asker, filters, method, neighbours)[1], filters, checked_count(n, "n"))
+
+    def explain(
+        self,
+        user: Id | None = None,
+        n: int = 20,
+        *,
+        recent: Iterable[Id] = (),
+        cart: Iterable[Id] = (),
+        context: Mapping[str, Any] | None = None,
+        at: int | None = None,
+        method: str = "ranker",
+        **filter_arguments: Any,
+    ) -> list[Explained]:
+        """`recommend`'s list for the same arguments, with why each item is there."""
+        engine, asker = self.engine, make_asker(user, recent, cart, context, at)
+        filters, neighbours = make_filters(engine.codes, **filter_arguments), self._from_neighbours(asker, method)
         with engine.still:
-            lists.open_request(engine, asker, filters)
-            if scores is not None:
-                chosen = lists.by_scores(engine, scores[0].still_there(engine, scores[1], of_users=False))
-            else:
-                chosen = lists.by_popularity(engine) if method == "popular" else lists.by_query(engine)
-            return self._list(chosen, filters, n)
+            used, chosen = self._open(asker, filters, method, neighbours)
+            rows, scores = lists.top(engine, chosen, filters, checked_count(n, "n"))
+            codes, causes = np.full(len(rows), reasons.TRENDING), np.zeros(len(rows), np.intp)
+            if used in ("ranker", "factors"):
+                (answers if used == "ranker" else search).explain(engine.model, rows, codes, causes)
+            elif neighbours:
+                codes[scores > 0] = reasons.GOES_WITH
+            found = zip(_named(engine.items, (rows, scores)), codes.tolist(), engine.items.spell(causes), strict=True)
+        return [Explained(*scored, reasons.NAMES[code], cause.decode() or None) for scored, code, cause in found]
+
+    def _open(
+        self, asker: Asker, filters: Filters, method: str, neighbours: "tuple[Matrix, Floats] | None"
+    ) -> tuple[str, Method]:
+        """Returns the method that is really used, too."""
+        engine = self.engine
+        if method == "ranker" and engine.settings.objective != "softmax":
+            method = "factors"  # a textbook objective is there to be the textbook's
+        opened = lists.open_request(engine, asker, filters, READ_EVENTS if method == "ranker" else WIDE_EVENTS)
+        if neighbours:
+            return method, lists.by_scores(engine, neighbours[0].still_there(engine, neighbours[1], of_users=False))
+        if method == "popular" or (method == "ranker" and search.is_guest(engine.model)):
+            return "popular", lists.by_popularity(engine)
+        return method, lists.by_ranker(engine, *opened) if method == "ranker" else lists.by_query(engine)
 
     def similar_items(
         self,
@@ -100,7 +137,7 @@ class Questions:
                 return []
             account = descriptions.ring_of(engine, row)[0]
             if matrix:
-                lists.open_request(engine, Asker(subject, [], []), None, whole_history=True)
+                lists.open_request(engine, Asker(subject, [], []), None, TRAIL_LENGTH)
                 cosines, overlaps = matrix.similar_users(*matrix.own_entries(engine))
                 return self._best_users(matrix.still_there(engine, cosines, of_users=True), overlaps, account, n)
             own, generations = _directions(engine, np.array([row], np.intp))[0], engine.users.generations()
@@ -186,10 +223,13 @@ class Questions:
         rows = rows[np.lexsort((-overlaps[rows], -cosines[rows]))[:n]]
         return _named(self.engine.users, (rows, cosines[rows]))
 
-    def _from_neighbours(self, asker: Asker, method: str) -> tuple["Matrix", Floats]:
+    def _from_neighbours(self, asker: Asker, method: str) -> "tuple[Matrix, Floats] | None":
+        """Scores by row, if the method is memory-based."""
+        if not _checked(method, METHODS).endswith("neighbours"):
+            return None
         engine, matrix = self.engine, self._fresh_matrix()
         with engine.still:
-            lists.open_request(engine, asker, None, whole_history=True)
+            lists.open_request(engine, asker, None, TRAIL_LENGTH)
             entries = matrix.own_entries(engine)
             row = 0 if asker.user is None else engine.users.find_one(asker.user)
             account = descriptions.ring_of(engine, row)[0]

@@ -11,6 +11,13 @@ class Scored(NamedTuple):
     score: float
 
 
+class Explained(NamedTuple):
+    item: str
+    score: float
+    reason: str  # bought_before, seen_before, goes_with, like or trending
+    because_of: str | None  # the item that it goes with, or is like
+
+
 def checked_count(count: int, name: str, least: int = 0) -> int:
     if not isinstance(count, int | Integral) or isinstance(count, bool) or count < least:
         raise InputError(f"{name} must be a whole number, {least} or more, not {count!r}")

@@ -10,6 +10,7 @@ from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
 from recsys_stream.model import events, filters, lists, search
 from recsys_stream.model.names import NO_ROWS
+from recsys_stream.model.ranker import answers
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ def announce_compiling() -> None:
 def warm_up(model: Recommender) -> None:
     """Of all that learning, publishing and the usual requests run. Changes nothing."""
     engine = model.engine
-    model.explain("", recent=[""], exclude=[""], exclude_seen=True)
+    model.explain("", recent=[""], exclude=[""], exclude_seen=True, method="factors")
+    model.knows("")
     model.titles([""])
     nothing = from_messages([], engine.codes)
     with engine.still:
@@ -47,6 +49,10 @@ def warm_up(model: Recommender) -> None:
         search.score_items(engine.model, False, NO_ROWS, np.empty(0, np.float32))
         search.ask_for_similar(engine.model, 0)
         filters.first_values(engine.model, NO_ROWS, 0, NO_ROWS)
+        if engine.settings.objective == "softmax":
+            for candidates in (None, NO_ROWS):
+                lists.by_ranker(engine, 0, 0)(1, candidates)
+            answers.explain(engine.model, NO_ROWS, NO_ROWS, NO_ROWS)
         for names in (engine.users, engine.items):
             names.find([b""])
             names.spell(NO_ROWS)

@@ -15,6 +15,7 @@ from recsys_stream.model.layout import (
     POOL_BLOCKS,
     TRAIL_LENGTH,
 )
+from recsys_stream.model.ranker.records import KEPT_LESSONS, MOST_CANDIDATES, MOST_TALLIES
 from recsys_stream.model.registry import MOST_SPILLS
 
 DEPARTURES = 8192
@@ -51,6 +52,8 @@ _FIXED = {
     "recent_targets": Share(0.01, most=100_000),
     "reservoir": Share(0.06, most=131_072),
     "pool": Share(0, POOL_BLOCKS),
+    "open_signals": Share(0, MOST_CANDIDATES),
+    "lessons": Share(0.04, most=KEPT_LESSONS),
     "resends.rows": Share(0.08, most=1_000_000),
     "deleted_users.rows": Share(0.04, most=1_000_000),
     "absent_items.rows": Share(0.02, most=1_000_000),
@@ -59,7 +62,7 @@ _FIXED = {
     "contexts.lists": Share(0),
     "contexts.parts": Share(0.004, most=4096),
 }
-_SAVED_BESIDE_ITEMS = ("folds",)
+_SAVED_BESIDE_ITEMS = ("folds", "activity", "neighbours")
 
 
 def field_at(parent: Any, path: str) -> Any:
@@ -89,6 +92,8 @@ def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None =
 def derived_caps(caps: dict[str, int]) -> dict[str, int]:
     """Caps on the tables that are not saved."""
     derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES, "request.clause": MOST_CLAUSES}
+    if "lessons" in caps:
+        derived["survey.tallies"] = MOST_TALLIES
     for name, rows in caps.items():
         derived |= _derived_beside(name, rows)
     return derived

@@ -8,10 +8,21 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
 from recsys_stream.jit import intrinsic, step
-from recsys_stream.model.simd import Vector, VectorType, call_llvm, in_every_lane, largest, load, maximum, total
+from recsys_stream.model.simd import (
+    Vector,
+    VectorType,
+    call_llvm,
+    in_every_lane,
+    largest,
+    load,
+    maximum,
+    rounded,
+    total,
+)
 from recsys_stream.model.table import Record
 
 LANES = 16
@@ -32,19 +43,16 @@ def _lanes(builder: Any, vector: Any, places: Any) -> Any:
 
 @intrinsic
 def _store_codes(_: Any, words: Any, vector: Any) -> Any:
-    """Round values within ±127 to signed bytes. Returns the rounded values."""
+    """Whole numbers within ±127, as signed bytes."""
 
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        rounded = call_llvm(builder, f"llvm.rint.v{vector.width}f32", values[1].type, values[1])
-        codes = builder.trunc(
-            builder.fptosi(rounded, ir.VectorType(_WORD, vector.width)), ir.VectorType(_BYTE, vector.width)
-        )
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        whole = builder.fptosi(values[1], ir.VectorType(_WORD, vector.width))
+        codes = builder.trunc(whole, ir.VectorType(_BYTE, vector.width))
         padded = _lanes(builder, codes, (min(place, vector.width) for place in range(4 * words.shape[0])))
         data = context.make_array(words)(context, builder, values[0]).data
         builder.store(padded, builder.bitcast(data, padded.type.as_pointer()), align=4)
-        return rounded
 
-    return vector(words, vector), build
+    return types.void(words, vector), build
 
 
 def _add_products(builder: Any, sums: Any, unsigned: Any, signed: Any, has_instruction: bool) -> Any:
@@ -90,7 +98,9 @@ def _word_dots(_: Any, block: Any, words: Any) -> Any:
 def encode(coded: Record, vector: Vector) -> None:
     """As finely as its largest factor allows."""
     widest = max(largest(maximum(vector, vector * -1)), np.float32(1e-20))
-    coded.excess = _UNSIGNED_ZERO * total(_store_codes(coded.words, vector * (LARGEST_CODE / widest)))
+    whole = rounded(vector * (LARGEST_CODE / widest))
+    _store_codes(coded.words, whole)
+    coded.excess = _UNSIGNED_ZERO * total(whole)
     coded.unit = widest / LARGEST_CODE
 
 

@@ -10,7 +10,7 @@ from recsys_stream.events.schema import LOW_RATING, MIDDLE_RATING, RATING
 from recsys_stream.model import filters, lists
 from recsys_stream.model.clock import millis_of
 from recsys_stream.model.engine import Engine
-from recsys_stream.model.layout import ALIAS, DESCRIBED, UNAVAILABLE
+from recsys_stream.model.layout import ALIAS, DESCRIBED, TRAIL_LENGTH, UNAVAILABLE
 from recsys_stream.model.names import Names
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.request import Asker
@@ -99,7 +99,7 @@ def user_report(engine: Engine, user: bytes) -> dict[str, Any] | None:
 
 def _history(engine: Engine, user: bytes) -> list[dict[str, Any]]:
     """Newest first, with times to the second."""
-    lists.open_request(engine, Asker(user, [], []), None, whole_history=True)
+    lists.open_request(engine, Asker(user, [], []), None, TRAIL_LENGTH)
     trail, types = engine.model["scratch"]["trail"], {code: name for name, code in engine.codes.items()}
     types |= dict.fromkeys((MIDDLE_RATING, LOW_RATING), types[RATING])
     times, kinds, codes = (trail[name][: trail["length"]].tolist() for name in ("time", "kind", "rating"))

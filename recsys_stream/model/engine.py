@@ -11,10 +11,13 @@ from recsys_stream.events.batch import Batch
 from recsys_stream.events.schema import CLICK, DISLIKE, LOW_RATING
 from recsys_stream.events.times import NO_TIME, parse_seconds
 from recsys_stream.model import events, search
+from recsys_stream.model.activity import FADING
 from recsys_stream.model.capacity import row_caps
 from recsys_stream.model.layout import ALIAS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
 from recsys_stream.model.names import PublishedNames
 from recsys_stream.model.profile import FIRST_BLEND
+from recsys_stream.model.ranker.records import LOGGED
+from recsys_stream.model.ranker.signals import PRIOR
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.search import Floats
 from recsys_stream.model.settings import Settings
@@ -49,6 +52,8 @@ class Engine:
         for name, weight in settings.weights.items():
             compiled["weights"][self.codes[name]] = weight
         compiled["weights"][[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
+        compiled["fading"], compiled["is_logged"][:LOGGED] = FADING, 1
+        compiled["prior"][list(PRIOR)] = list(PRIOR.values())
         compiled["objective"] = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):
             compiled[name] = parse_seconds(getattr(settings, name), name)

@@ -8,6 +8,7 @@ from recsys_stream.events.schema import CLICK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel, routine, step
 from recsys_stream.model import (
+    activity,
     catalogue,
     facts,
     features,
@@ -24,7 +25,9 @@ from recsys_stream.model import (
 from recsys_stream.model.clock import DAY, advance, date_of, time_of
 from recsys_stream.model.layout import REGULAR, Model
 from recsys_stream.model.popularity import GROWTH_PER_SECOND, add_logs
-from recsys_stream.model.table import Record, at, clear, edit, is_raised, prefetch
+from recsys_stream.model.table import Record, at, clear, edit, edit_beside, is_raised, prefetch
+
+REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
 
 # Each kernel works from `start` until the rows end, `pause` is raised, or a row needs another
 # kernel, and returns where it stopped. They are apart so that a program compiles only those it uses.
@@ -88,6 +91,7 @@ def _look_ahead(model: Model, rows: Rows, number: int) -> None:
         prefetch(users.rows, user)
         prefetch(items.index.links, item)
         prefetch(items.rows, item)
+        prefetch(model.activity, item)
         likely = at(users.rows, index.next_match(users.index, coming.user_hash, 0))
         prefetch(model.history, likely.history)
         prefetch(model.tastes, likely.taste)
@@ -120,7 +124,8 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
         model, named or members.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
     )
     item_row = item_row or members.add_item(model, row, text)
-    user, item = at(model.users.rows, user_row), members.touch_item(model, item_row)
+    user = at(model.users.rows, user_row)
+    members.touch_item(model, item_row)
     date, stamp = date_of(model.clock.latest if row.time == NO_TIME else row.time), np.int32(row.time)
     in_basket = user.events > 0 and (row.follows if row.time == NO_TIME else stamp == user.stamp)
     rating = ratings.note(model.ratings, row.value) if row.kind == RATING else 0
@@ -130,7 +135,7 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     if objective.observe(model, user, example, date, in_basket):
         reservoir.offer(model, user, example)
         if model.settings.weights[example.kind] > 0:
-            item.popularity = add_logs(item.popularity, time_of(model.clock, row.time) * GROWTH_PER_SECOND)
+            _count(model, user, item_row, time_of(model.clock, row.time), date, in_basket)
     history.append(model, user, item_row, date, int(example.kind), in_basket, rating)
     user.stamp = stamp
     if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
@@ -141,6 +146,16 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     features.refold_next(model)
     retirement.retire_idle(model)
     retirement.make_room(model)
+
+
+@step
+def _count(model: Model, user: Record, row: int, time: int, date: int, in_basket: bool) -> None:
+    item = edit(model.items.rows, row)
+    item.popularity = add_logs(item.popularity, time * GROWTH_PER_SECOND)
+    last_had = history.last_date_of(model, user, row, REPEAT_EVENTS)
+    if not in_basket or last_had != date:
+        for counted in (row, 0):
+            activity.count(model, edit_beside(model.activity, counted), time, last_had != history.NEVER)
 
 
 @step

@@ -18,6 +18,22 @@ def bar(model: Model, row: int) -> None:
 
 
 @step
+def allow(model: Model, row: int) -> None:
+    at(model.request.marks, row).barred = 0
+
+
+@step
+def begin_request(model: Model) -> None:
+    model.request.serial = np.int32(model.request.serial + 1) or 1  # a mark starts as 0
+    model.request.clauses = 0
+
+
+@step
+def begin_visit(model: Model) -> None:
+    model.request.visit = np.int32(model.request.visit + 1) or 1
+
+
+@step
 def allows(model: Model, row: int) -> bool:
     item, request = at(model.items.rows, row), model.request
     if not item.name.size or item.flags & UNAVAILABLE or at(request.marks, row).barred == request.serial:

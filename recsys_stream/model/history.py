@@ -2,17 +2,23 @@
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.layout import CHUNK_EVENTS, HISTORY_EVENTS, IN_BASKET, TRAIL_LENGTH, TRIM_EVERY, Model
+from recsys_stream.model.simd import first_lane_of
 from recsys_stream.model.table import Record, allocate, at, edit, prefetch, release_chain
 
 _MOST_COUNTED = 2**30 // TRIM_EVERY * TRIM_EVERY
 # An event this much older than its user's latest is put in its place, so that a backfill does not pass for news.
 LATE_SECONDS = 3600
+NEVER = -(2**40)
+
+
+@step
+def latest_date(model: Model, user: Record) -> int:
+    return int(at(model.history, user.history).time[(user.events - 1) % CHUNK_EVENTS])
 
 
 @step
 def is_late(model: Model, user: Record, date: int) -> bool:
-    latest = at(model.history, user.history).time[(user.events - 1) % CHUNK_EVENTS]
-    return bool(user.events and date < latest - LATE_SECONDS)
+    return bool(user.events and date < latest_date(model, user) - LATE_SECONDS)
 
 
 @step
@@ -121,12 +127,14 @@ def _read_from(model: Model, number: int, filled: int, most: int) -> None:
 
 
 @step
-def holds(model: Model, user: Record, item: int) -> bool:
+def last_date_of(model: Model, user: Record, item: int, most: int) -> int:
+    """When the user last had the item, among about their `most` newest events. NEVER if they did not."""
     number, generation = user.history, at(model.items.rows, item).generation
-    while number:
+    while number and most > 0:
         chunk = at(model.history, number)
-        for slot in range(CHUNK_EVENTS):
-            if chunk.item[slot] == item and chunk.generation[slot] == generation:
-                return True
-        number = chunk.next
-    return False
+        if first_lane_of(chunk.item, item) < CHUNK_EVENTS:
+            for slot in range(CHUNK_EVENTS - 1, -1, -1):
+                if chunk.item[slot] == item and chunk.generation[slot] == generation:
+                    return int(chunk.time[slot])
+        number, most = chunk.next, most - CHUNK_EVENTS
+    return NEVER

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from recsys_stream.events.facts import MAX_CONTEXT_FIELDS
+from recsys_stream.model.activity import ACTIVITY
 from recsys_stream.model.codes import LANES, words_for
 from recsys_stream.model.outbox import OUTBOX
+from recsys_stream.model.ranker import records as ranker
 from recsys_stream.model.recent_keys import RECENT_KEYS
 from recsys_stream.model.registry import IDENTITY, registry
 from recsys_stream.model.table import Field, record, table
@@ -109,6 +111,10 @@ SETTINGS = record(
     ("user_l2", "f4"),
     ("item_l2", "f4"),
     ("nonnegative", "?"),
+    # Constants, in the form that vector code takes.
+    ("fading", "f4", 4),
+    ("is_logged", "f4", ranker.SIGNALS),
+    ("prior", "f4", ranker.SIGNALS),
 )
 
 # One user's events, newest first, with stale ones left out.
@@ -127,17 +133,17 @@ PARTS = record(("row", "i4", max(MOST_LEARNED_FACTS, MAX_CONTEXT_FIELDS)), ("len
 
 CLAUSE = record(("field", "i8"), ("low", "f8"), ("high", "f8"), ("first", "i8"), ("size", "i8"), ("negated", "?"))
 REQUEST = record(
-    ("serial", "i8"),
+    ("serial", "i4"),
     ("clauses", "i8"),
     ("clause", table(CLAUSE)),
     ("clause_values", "i8", MOST_CLAUSE_VALUES),
-    ("visit", "i8"),
+    ("visit", "i4"),
     # One per item: the request that it is barred from, the walk that last visited it, and its place in that walk.
-    ("marks", table(record(("barred", "i8"), ("visited", "i8"), ("place", "i8")))),
+    ("marks", table(record(("barred", "i4"), ("visited", "i4"), ("place", "i4")))),
 )
 
 # Parts of the model that a checkpoint holds besides its tables' rows, if the objective has them.
-SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "context_sweep", "upkeep", "ratings", "blend")
+SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "context_sweep", "upkeep", "ratings", "blend", "ranker")
 
 
 @functools.cache
@@ -156,6 +162,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
     pool_block = record(
         ("words", "i4", (words, LANES)),
         ("unit", "f4", LANES),  # what a code of 1 stands for
+        ("appeal", "f4", LANES),
         ("offset", "f4", LANES),
         ("row", "f4", LANES),  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
         ("item", "i8", LANES),
@@ -166,9 +173,17 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("length", "f4", BLOCK_ITEMS),
         ("bias", "f4", BLOCK_ITEMS),
         ("popularity", "f4", BLOCK_ITEMS),
+        ("trend", "f4", BLOCK_ITEMS),
         ("presence", "f4", BLOCK_ITEMS),  # 0, or very low for a row that is in no answer
     )
-    query = record(vector, ("coded", coded), ("bias_weight", "f4"), ("popularity_weight", "f4"), ("constant", "f4"))
+    query = record(
+        vector,
+        ("coded", coded),
+        ("bias_weight", "f4"),
+        ("popularity_weight", "f4"),
+        ("trend_weight", "f4"),
+        ("constant", "f4"),
+    )
     scratch = record(
         ("trail", TRAIL),
         ("example", EXAMPLE),
@@ -183,6 +198,8 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("user_parts", PARTS),
         ("item_parts", PARTS),
         ("context_parts", PARTS),
+        ("paired", PARTS),
+        ("fresh", "f4", 4),
         ("held", "i4", MOST_HELD_FACTS),
     )
     softmax_only = [("recent_targets", table(record(("item", "i8")))), ("pool", table(pool_block)), ("blend", BLEND)]
@@ -199,6 +216,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("history", table(CHUNK)),
         ("tastes", table(part)),
         ("folds", table(part)),  # one per item: its facts, and what its features have added to its vector and bias
+        ("activity", table(ACTIVITY)),  # one per item, and in row 0 the whole shop's
         ("user_facts", facts),
         ("item_facts", facts),
         ("contexts", facts),
@@ -209,7 +227,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("user_sweep", SWEEP),
         ("item_sweep", SWEEP),
         ("context_sweep", SWEEP),
-        *(softmax_only if softmax else []),
+        *([*softmax_only, *ranker.fields(width)] if softmax else []),
         ("sketch", table(block)),
         ("request", REQUEST),
         ("scratch", scratch),

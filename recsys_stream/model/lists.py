@@ -13,7 +13,11 @@ from recsys_stream.model import filters as filtering
 from recsys_stream.model import search
 from recsys_stream.model.clock import date_of
 from recsys_stream.model.engine import Engine
+from recsys_stream.model.layout import TRAIL_LENGTH
 from recsys_stream.model.names import NO_ROWS
+from recsys_stream.model.profile import WIDE_EVENTS
+from recsys_stream.model.ranker import answers
+from recsys_stream.model.ranker.records import MOST_CANDIDATES
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.request import Asker, Filters
 from recsys_stream.model.search import Floats
@@ -28,8 +32,11 @@ _NO_TEXT = np.frombuffer(b"", np.uint8)
 _NO_AGES = np.zeros(0, np.int64)
 
 
-def open_request(engine: Engine, asker: Asker, filters: Filters | None, whole_history: bool = False) -> int:
-    """Read the asker's trail, write their query, and bar what they may not get. Returns the request's time."""
+def open_request(engine: Engine, asker: Asker, filters: Filters | None, history: int = WIDE_EVENTS) -> tuple[int, int]:
+    """Read the asker's trail, write their query, and bar what they may not get.
+
+    Returns the request's date, and how many of the trail's items came with it.
+    """
     model, items = engine.model, engine.items
     now = date_of(engine.learned_until if asker.at is None else asker.at)
     user = 0 if asker.user is None else engine.users.find_one(asker.user)
@@ -38,9 +45,8 @@ def open_request(engine: Engine, asker: Asker, filters: Filters | None, whole_hi
         facts, joined = pack(context_facts(asker.context))
         text = np.frombuffer(joined, np.uint8)
     cart, ages = items.find(asker.cart), None if filters is None else filters.seen_within
-    search.open_request(
-        model, user, items.find(asker.recent), cart, facts, text, now, whole_history or ages is not None
-    )
+    most = history if ages is None else TRAIL_LENGTH
+    unlearned = search.open_request(model, user, items.find(asker.recent), cart, facts, text, now, most)
     if filters and (filters.exclude or len(cart) or ages is not None):
         search.bar_items(
             model, np.concatenate([items.find(filters.exclude), cart]), _NO_AGES if ages is None else now - ages
@@ -52,7 +58,7 @@ def open_request(engine: Engine, asker: Asker, filters: Filters | None, whole_hi
             request["clause_values"][first : first + len(values)] = values
             first += len(values)
         request["clauses"] = len(filters.clauses)
-    return now
+    return now, unlearned
 
 
 def by_query(engine: Engine, cosine: bool = False) -> Method:
@@ -64,6 +70,22 @@ def by_query(engine: Engine, cosine: bool = False) -> Method:
             return rows[:count], scores[:count]
         search.score_items(engine.model, cosine, rows, scores)
         return rows[~np.isnan(scores)], scores[~np.isnan(scores)]
+
+    return best
+
+
+def by_ranker(engine: Engine, date: int, unlearned: int) -> Method:
+    answers.prepare(engine.model, date, unlearned)
+
+    def best(n: int, candidates: RowNumbers | None) -> Ranked:
+        if candidates is not None:
+            scores = np.empty(len(candidates), np.float32)
+            answers.score_items(engine.model, candidates, scores)
+            return candidates[~np.isnan(scores)], scores[~np.isnan(scores)]
+        room = MOST_CANDIDATES + max(n, answers.LEAST_SEARCHED)
+        rows, scores = np.empty(room, np.intp), np.empty(room, np.float32)
+        count = answers.candidates(engine.model, n, rows, scores)
+        return rows[:count], scores[:count]
 
     return best
 
@@ -106,6 +128,9 @@ def top(engine: Engine, method: Method, filters: Filters, n: int) -> Ranked:
         return NO_ROWS, np.zeros(0, np.float32)
     while True:
         rows, scores = method(wanted, candidates)
+        if len(rows) > 4 * wanted:
+            best = np.argpartition(scores, -wanted)[-wanted:]
+            rows, scores = rows[best], scores[best]
         order = np.lexsort((rows, -scores))[:wanted]
         if filters.most_per_field:
             is_all = len(order) < wanted or wanted >= len(engine.items)

@@ -4,13 +4,13 @@ from recsys_stream.events.batch import Row
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CLICK
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.jit import routine, step
+from recsys_stream.jit import by_layout, routine, step
 from recsys_stream.model import facts, outbox, recent_keys, registry
 from recsys_stream.model.clock import time_of
 from recsys_stream.model.layout import ALIAS, DESCRIBED, SOFTMAX, UNAVAILABLE, WAS_DELETED, Model
 from recsys_stream.model.popularity import GROWTH_PER_SECOND, UNSEEN
 from recsys_stream.model.sgd import fill_at_random
-from recsys_stream.model.table import Record, at, clear, edit, release, release_chain
+from recsys_stream.model.table import Record, Table, at, clear, edit, release, release_chain
 from recsys_stream.model.textbook import FIRST_LENGTH
 
 # Why an item with no row may not simply come back.
@@ -126,6 +126,17 @@ def remove_user(model: Model, number: int) -> None:
         registry.remove(model.users, leaving)
 
 
+@step
+def _clear_beside(table: Table, number: int) -> None:
+    if number < table.extent.used:
+        clear(edit(table, number))
+
+
+_clear_neighbours = by_layout(
+    "neighbours", step(lambda model, number: _clear_beside(model.neighbours, number)), step(lambda model, number: None)
+)
+
+
 @routine
 def remove_item(model: Model, number: int) -> None:
     flags = at(model.items.rows, number).flags
@@ -134,5 +145,7 @@ def remove_item(model: Model, number: int) -> None:
     if flags & DESCRIBED:
         facts.drop_all(model.item_facts, int(at(model.folds, number).facts))
         clear(edit(model.folds, number))
+    _clear_beside(model.activity, number)
+    _clear_neighbours(model, number)
     outbox.note_departure(model.item_outbox, model.items, number)
     registry.remove(model.items, number)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from recsys_stream.events.schema import LOW_RATING, RATING
 from recsys_stream.jit import kernel, step
-from recsys_stream.model import history
+from recsys_stream.model import filters, history
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.layout import CHUNK_EVENTS, TRAIL_LENGTH, Model
 from recsys_stream.model.registry import RowNumbers
@@ -165,7 +165,7 @@ def _trail_entries(model: Model, of_ratings: bool, item_count: int, items: RowNu
 def _entries(model: Model, of_ratings: bool, item_count: int, items: RowNumbers, values: Floats) -> int:
     """The newest word on each item counts."""
     trail, count = model.scratch.trail, 0
-    model.request.visit += 1
+    filters.begin_visit(model)
     for place in range(trail.length):
         item, kind = trail.item[place], trail.kind[place]
         mark = at(model.request.marks, item)

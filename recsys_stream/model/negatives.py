@@ -32,10 +32,15 @@ def note_target(model: Model, row: int) -> None:
 
 
 @step
+def appeal(model: Model, item: Record) -> float:
+    """An item's last column, less the part that grows with the clock."""
+    return np.float32(item.popularity - one_event_now(model)) + item.bias  # type: ignore[no-any-return]
+
+
+@step
 def offset(model: Model, item: Record) -> float:
     """What a score holds besides the dot product. Taking off the log of the chance to be drawn undoes the sampling."""
-    appeal = np.float32(item.popularity - one_event_now(model)) + item.bias
-    return APPEAL_WEIGHT * appeal - np.log(np.float32(item.in_window) + UNSEEN_DRAWS)  # type: ignore[no-any-return]
+    return APPEAL_WEIGHT * appeal(model, item) - np.log(np.float32(item.in_window) + UNSEEN_DRAWS)  # type: ignore[no-any-return]
 
 
 @routine
@@ -52,6 +57,7 @@ def refresh(model: Model) -> None:
         row, lane = registry.resolve(model.items, entering), upkeep.pool_turn % LANES + place
         item = at(model.items.rows, row)
         block.item[lane], block.row[lane], block.offset[lane] = entering, row, offset(model, item) - NEVER if row else 0
+        block.appeal[lane] = appeal(model, item)
         codes.encode(coded, load(item.vector))
         codes.put(block, lane, coded)
     upkeep.pool_turn = (upkeep.pool_turn + REPLACED_PER_EVENT) % POOL_SIZE

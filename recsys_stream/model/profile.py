@@ -53,7 +53,7 @@ def write_query(model: Model, start: int) -> None:
             query -= disliked * max(dot(query, disliked) + DISLIKE_SCORE * max(weights[trail.kind[place]], -2), 0)
     store(scratch.query.vector, query)
     scratch.query.popularity_weight = scratch.query.bias_weight = negatives.APPEAL_WEIGHT
-    scratch.query.constant = 0
+    scratch.query.constant = scratch.query.trend_weight = 0
 
 
 @step

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from recsys_stream.errors import InputError
 from recsys_stream.events.facts import field_key, value_key, value_text
 from recsys_stream.events.schema import CLICK, LOW_RATING, RATING, Id, id_bytes, id_list
-from recsys_stream.events.times import parse_seconds
+from recsys_stream.events.times import parse_seconds, parse_time
 from recsys_stream.model.layout import MOST_CLAUSE_VALUES, MOST_CLAUSES, MOST_RECENT
 from recsys_stream.scored import checked_count
 
@@ -56,7 +56,11 @@ def make_asker(user: Id | None, recent: Iterable[Id], cart: Iterable[Id], contex
     if len(in_cart) > MOST_RECENT:
         raise InputError(f"cart may hold {MOST_RECENT:,} items at most")
     return Asker(
-        None if user is None else id_bytes(user), id_list(recent, "recent")[-MOST_RECENT:], in_cart, context, at
+        None if user is None else id_bytes(user),
+        id_list(recent, "recent")[-MOST_RECENT:],
+        in_cart,
+        context,
+        None if at is None else parse_time(at, "at"),
     )
 
 

@@ -5,17 +5,19 @@ from numpy.typing import NDArray
 
 from recsys_stream.events.batch import Rows
 from recsys_stream.events.hashing import Bytes
-from recsys_stream.events.schema import CART, CLICK
+from recsys_stream.events.schema import CART, CLICK, PURCHASE
 from recsys_stream.jit import kernel, routine, step
 from recsys_stream.model import codes, facts, features, filters, history, members, objective, sketch, textbook
-from recsys_stream.model.layout import BLOCK_ITEMS, HAS_FEATURES, SOFTMAX, TRAIL_LENGTH, Model
-from recsys_stream.model.popularity import one_event_now
+from recsys_stream.model.activity import TREND_PER_SECOND, trend
+from recsys_stream.model.layout import BLOCK_ITEMS, HAS_FEATURES, SOFTMAX, Model
 from recsys_stream.model.profile import WIDE_EVENTS
+from recsys_stream.model.reasons import LIKE, TRENDING, own_reason
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.simd import dot, filled, inverse_length, largest, load, store, unit
 from recsys_stream.model.table import at
 
 Floats = NDArray[np.float32]
+LEAST_LIKENESS = 0.25  # twice what two random vectors of 64 factors have
 
 
 @routine
@@ -44,23 +46,23 @@ def user_vectors(model: Model, users: RowNumbers, vectors: Floats) -> None:
 
 @kernel
 def open_request(
-    model: Model, user: int, recent: RowNumbers, cart: RowNumbers, context: Rows, text: Bytes, now: int, whole: bool
-) -> None:
-    """Read the trail, all of it if `whole`, and write the query. Unknown items are 0, and left out."""
-    model.request.serial += 1
-    model.request.clauses = 0
+    model: Model, user: int, recent: RowNumbers, cart: RowNumbers, context: Rows, text: Bytes, now: int, most: int
+) -> int:
+    """Read up to `most` events into the trail, and write the query. Returns how many are the request's own."""
+    filters.begin_request(model)
     trail, parts = history.begin_trail(model), model.scratch.context_parts
     for rows, kind in ((cart, CART), (recent, CLICK)):
         for place in range(len(rows) - 1, -1, -1):
             if rows[place]:
                 history.extend_trail(trail, rows[place], now, kind, 0)
-    trail.events = trail.length
-    _read_user(model, user, TRAIL_LENGTH if whole else WIDE_EVENTS)
+    trail.events = unlearned = trail.length
+    _read_user(model, user, most)
     parts.length = 0
     for fact in context:
         parts.row[parts.length] = at(model.contexts.tokens.rows, facts.find_token(model.contexts, fact, text)).part
         parts.length += parts.row[parts.length] > 0
     objective.write_query(model, 0)
+    return int(unlearned)
 
 
 @kernel
@@ -74,7 +76,8 @@ def is_guest(model: Model) -> bool:
 def ask_for_popular(model: Model) -> None:
     query = model.scratch.query
     store(query.vector, filled(query.vector, 0))
-    query.bias_weight, query.popularity_weight, query.constant = 0, 1, -one_event_now(model)
+    query.bias_weight, query.popularity_weight, query.trend_weight = 0, 0, 1
+    query.constant = -model.clock.now * TREND_PER_SECOND
 
 
 @kernel
@@ -97,6 +100,8 @@ def bar_items(model: Model, rows: RowNumbers, seen_since: NDArray[np.int64]) -> 
 def score_of(model: Model, row: int) -> float:
     query, item = model.scratch.query, at(model.items.rows, row)
     columns = query.bias_weight * item.bias + query.popularity_weight * np.float32(item.popularity) + query.constant
+    if query.trend_weight:
+        columns += np.float32(trend(at(model.activity, row)))
     return dot(load(query.vector), load(item.vector)) + columns  # type: ignore[no-any-return]
 
 
@@ -126,6 +131,11 @@ def keep_best(rows: RowNumbers, scores: Floats, count: int, row: int, score: flo
 
 @kernel
 def best_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
+    return scan(model, cosine, rows, scores)
+
+
+@routine
+def scan(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
     """The allowed items that score highest with the query, in no order. Returns how many there are."""
     query, bounds, end = model.scratch.query, model.scratch.block_scores, model.items.rows.extent.used
     codes.encode(query.coded, load(query.vector))
@@ -155,6 +165,32 @@ def score_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) ->
     for place in range(len(rows)):
         score = _cosine_of(model, rows[place]) if cosine else score_of(model, rows[place])
         scores[place] = score if filters.allows(model, rows[place]) else np.nan
+
+
+@routine
+def nearest_in_trail(model: Model, row: int) -> int:
+    """The other item of the trail's newest that is most like this one, or 0 if none is at all."""
+    trail, nearest, highest = model.scratch.trail, 0, LEAST_LIKENESS
+    vector = unit(load(at(model.items.rows, row).vector))
+    for place in range(min(trail.length, WIDE_EVENTS)):
+        other = int(trail.item[place])
+        cosine = dot(vector, unit(load(at(model.items.rows, other).vector)))
+        if other != row and cosine > highest and model.settings.weights[trail.kind[place]] > 0:
+            nearest, highest = other, cosine
+    return nearest
+
+
+@kernel
+def explain(model: Model, rows: RowNumbers, reasons: NDArray[np.int64], causes: RowNumbers) -> None:
+    """Of a score by dot product, which is made of the user's items and of popularity."""
+    trail = model.scratch.trail
+    for place in range(len(rows)):
+        is_own = was_bought = False
+        for event in range(trail.length):
+            is_it = trail.item[event] == rows[place] and model.settings.weights[trail.kind[event]] > 0
+            is_own, was_bought = is_own or is_it, was_bought or (is_it and trail.kind[event] == PURCHASE)
+        causes[place] = 0 if is_own else nearest_in_trail(model, rows[place])
+        reasons[place] = own_reason(was_bought) if is_own else LIKE if causes[place] else TRENDING
 
 
 @kernel

@@ -132,6 +132,38 @@ def root(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def first_lane_of(_: Any, field: Any, value: Any) -> Any:
+    """The first place in a field of int32 or float32 that holds `value`, or the field's length."""
+    width = field.shape[0]
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        wanted = in_every_lane(builder, context.cast(builder, values[1], value, field.dtype), width)
+        data = context.make_array(field)(context, builder, values[0]).data
+        held = builder.load(builder.bitcast(data, wanted.type.as_pointer()), align=4)
+        is_equal = (builder.fcmp_ordered if field.dtype == types.float32 else builder.icmp_signed)("==", held, wanted)
+        place = builder.cttz(builder.bitcast(is_equal, ir.IntType(width)), cgutils.false_bit)
+        return place if width == 64 else (builder.trunc if width > 64 else builder.zext)(place, cgutils.intp_t)
+
+    return types.intp(field, value), build
+
+
+@intrinsic
+def rounded(_: Any, vector: Any) -> Any:
+    def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return call_llvm(builder, f"llvm.rint.v{vector.width}f32", values[0].type, values[0])
+
+    return vector(vector), build
+
+
+@intrinsic
+def _floats_as_bits(_: Any, vector: Any) -> Any:
+    def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.sitofp(builder.bitcast(values[0], ir.VectorType(cgutils.int32_t, vector.width)), values[0].type)
+
+    return vector(vector), build
+
+
+@intrinsic
 def _bits_as_floats(_: Any, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.bitcast(builder.fptosi(values[0], ir.VectorType(cgutils.int32_t, vector.width)), values[0].type)
@@ -212,3 +244,21 @@ def unit(vector: Vector) -> Vector:
 def exp(vector: Vector) -> Vector:
     """Within 4% from -60 to 60, by writing a float's exponent and mantissa as one integer (Schraudolph, 1999)."""
     return _bits_as_floats(minimum(maximum(vector, -60), 60) * 12102203.0 + 1064866805.0)
+
+
+@step
+def exact_exp(vector: Vector) -> Vector:
+    """Within 0.005% for values up to 0, and exact near 0, so that it can be applied again and again."""
+    exponent = rounded(maximum(vector, -60) * 1.442695)
+    rest = maximum(vector, -60) - exponent * 0.6931472
+    series = 1 + rest * (1 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24))))
+    return series * _bits_as_floats((exponent + 127) * 8388608.0)
+
+
+@step
+def log(vector: Vector) -> Vector:
+    """Of positive values, within 0.001, and 0 at 1."""
+    exponent = rounded(_floats_as_bits(vector) * (1 / 8388608) - 127)
+    rest = vector * _bits_as_floats((127 - exponent) * 8388608.0) - 1
+    ratio = rest / (rest + 2)
+    return exponent * 0.6931472 + ratio * (2 + ratio * ratio * (2 / 3))

@@ -7,6 +7,7 @@ import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model import codes
+from recsys_stream.model.activity import trend
 from recsys_stream.model.layout import BLOCK_ITEMS, UNAVAILABLE, Model
 from recsys_stream.model.simd import Vector, dot, load, maximum
 from recsys_stream.model.table import UNSKETCHED, at, take_marks
@@ -30,6 +31,7 @@ def _update(model: Model, number: int, marked: int) -> None:
                 item.bias,
                 item.popularity,
             )
+            block.trend[lane] = trend(at(model.activity, number * BLOCK_ITEMS + lane))
             block.presence[lane] = 0 if item.name.size and not item.flags & UNAVAILABLE else ABSENT
 
 
@@ -45,4 +47,5 @@ def upper_bounds(model: Model, number: int, query_length: float, cosine: bool) -
     if cosine:
         return dots / maximum(load(block.length), 1e-6) + load(block.presence)
     columns = load(block.bias) * query.bias_weight + load(block.popularity) * query.popularity_weight
+    columns += load(block.trend) * query.trend_weight
     return dots + columns + load(block.presence) + (query.constant + np.float32(1e-4))

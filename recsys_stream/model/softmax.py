@@ -14,6 +14,8 @@ from recsys_stream.model import features, history, negatives, profile, registry
 from recsys_stream.model.clock import DAY, draw_below, draw_share
 from recsys_stream.model.facts import gather_parts
 from recsys_stream.model.layout import CONTEXT_ITEMS, DRAWN_NEGATIVES, HAS_FEATURES, TRAIL_LENGTH, Model
+from recsys_stream.model.ranker import neighbours
+from recsys_stream.model.ranker import training as ranking
 from recsys_stream.model.sgd import step_bias, stepped
 from recsys_stream.model.simd import Vector, dot, filled, inverse_length, load, store, unit
 from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
@@ -47,16 +49,21 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     if history.is_late(model, user, date):
         _train_late(model, user, example, date)
         return True
+    ranking.observe(model, user, example, date, in_basket)
     trail = history.begin_trail(model)
     steps = model.blend.steps[profile.length_bucket(user.events)]
     trains_blend = not in_basket and (steps < DENSE_BLEND_STEPS or not draw_below(model, THIN_BLEND_EVERY))
     # A request comes before its basket, so most of a basket's items are learned from what came before it.
     skips_basket = in_basket and draw_below(model, 4)
     history.read_history(model, user, profile.WIDE_EVENTS if trains_blend else CONTEXT_ITEMS)
-    repeats = 0
+    paired = model.scratch.paired
+    repeats = paired.length = 0
     for place in range(min(trail.length, CONTEXT_ITEMS)):
         prefetch(model.items.rows, trail.item[place])
         repeats += trail.item[place] == target
+        paired.row[paired.length] = trail.item[place]
+        paired.length += model.settings.weights[trail.kind[place]] > 0
+    neighbours.load_early(model, target)
     if trains_blend and trail.length and at(model.items.rows, target).in_window:
         features.gather_user_parts(model, int(user.taste))
         profile.learn_blend(model, target, weight)
@@ -65,6 +72,7 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     _take_context(model, example, 0)
     train(model, example, True)
     negatives.note_target(model, target)
+    neighbours.pair(model, target, paired)
     return repeats < MOST_REPEATS
 
 

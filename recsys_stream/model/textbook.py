@@ -15,7 +15,7 @@ from recsys_stream.events.schema import LOW_RATING, RATING
 from recsys_stream.jit import routine, step
 from recsys_stream.model import features, history, registry
 from recsys_stream.model.clock import draw_below
-from recsys_stream.model.layout import LOGISTIC, RATED, Model
+from recsys_stream.model.layout import LOGISTIC, RATED, TRAIL_LENGTH, Model
 from recsys_stream.model.sgd import fill_at_random, step_bias, stepped
 from recsys_stream.model.simd import Vector, dot, load, maximum, store
 from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
@@ -69,7 +69,11 @@ def _draw_negative(model: Model, user: Record, target: int) -> int:
     for _ in range(DRAW_ATTEMPTS):
         row = 1 + draw_below(model, model.items.rows.extent.used - 1)
         prefetch(model.items.rows, row)
-        if row != target and not history.holds(model, user, row) and at(model.items.rows, row).name.size:
+        if (
+            row != target
+            and history.last_date_of(model, user, row, TRAIL_LENGTH) == history.NEVER
+            and at(model.items.rows, row).name.size
+        ):
             return row
     return 0
 
@@ -97,6 +101,7 @@ def write_query(model: Model, start: int) -> None:
             vector += load(at(model.items.rows, trail.item[place]).vector) * (1 / (trail.length - start))
     is_guest = not trail.length and not trail.taste and model.settings.objective != RATED
     store(scratch.query.vector, vector)
+    scratch.query.trend_weight = 0
     scratch.query.bias_weight, scratch.query.popularity_weight, scratch.query.constant = 1, is_guest, constant
 
 

@@ -1,0 +1,109 @@
+"""The ranker's records. Changing a saved one changes the checkpoint format."""
+
+import numpy as np
+
+from recsys_stream.model.table import Field, record, table
+
+# The signals, by their place. Those before `LOGGED` are counts or times, and go in as log(1 + x).
+(
+    # Of the user with the item.
+    EVENTS, BASKETS, PURCHASES, LAST_90_DAYS, LAST_14_DAYS, LAST_100_EVENTS, LAST_5_EVENTS, LAST_10_BASKETS,
+    HOURS_SINCE, ITEMS_SINCE, OVERDUE,
+    # Of the item as a neighbour of the user's items.
+    CO_SHARE, CO_COUNT, CO_WIDE, CO_TWICE_REMOVED,
+    # Of the item.
+    COUNT_12_HOURS, COUNT_7_DAYS, COUNT_60_DAYS, NEWCOMERS_7_DAYS, COUNT_EVER, MISSED_EVENTS, AGE_DAYS,
+    # Of the user.
+    HISTORY_EVENTS, HISTORY_BASKETS, MINUTES_AWAY,
+    # The first that is not logged.
+    IS_OWN, ITEM_REPEAT_RATE, USER_REPEAT_RATE,
+    # Of the vectors.
+    FACTOR_SCORE, LIKE_LAST, LIKE_HISTORY, LIKE_TASTE,
+) = range(32)  # fmt: skip
+LOGGED, SIGNALS = IS_OWN, LIKE_TASTE + 1
+HIDDEN = 32
+# Below a row of weights for each signal, the network's matrix has these.
+BIAS_ROW, OUTPUT_ROW = SIGNALS, SIGNALS + 1
+
+NEIGHBOUR_SLOTS = 64
+READ_EVENTS = 1024
+SOURCES, SECOND_SOURCES = 30, 8
+MOST_OWN, MOST_NEIGHBOURS, MOST_POOLED = 400, 150, 150
+MOST_CANDIDATES = MOST_OWN + MOST_NEIGHBOURS + MOST_POOLED
+MOST_TALLIES = READ_EVENTS + (SOURCES + SECOND_SOURCES) * NEIGHBOUR_SLOTS + 512 + 1
+LESSON_CANDIDATES = 64
+KEPT_LESSONS = 1024
+
+NEIGHBOURS = record(
+    ("item", "i4", NEIGHBOUR_SLOTS), ("weight", "f4", NEIGHBOUR_SLOTS), ("generation", "u2", NEIGHBOUR_SLOTS)
+)
+
+# What a request has found out about one item. It starts as zeros.
+TALLY = record(
+    ("own", "f4", CO_SHARE),
+    ("co", "f4", COUNT_12_HOURS - CO_SHARE),
+    ("oldest", "f4"),
+    ("item", "i4"),
+    ("generation", "i4"),
+    ("basket", "i4"),  # the latest that was counted
+    ("source", "i4"),  # the user's item that gave most of CO_SHARE
+    ("from_source", "f4"),
+    ("is_disliked", "?"),
+    ("is_chosen", "?"),
+)
+
+NETWORK = record(("matrix", "f4", (SIGNALS + 2, HIDDEN)), ("linear", "f4", SIGNALS))
+CANDIDATE = record(("signals", "f4", SIGNALS))
+# A sample of one example's candidates, each standing for `stands_for` of them.
+LESSON = record(
+    ("signals", "f4", (LESSON_CANDIDATES, SIGNALS)),
+    ("label", "f4", LESSON_CANDIDATES),
+    ("stands_for", "f4", LESSON_CANDIDATES),
+    ("size", "i8"),
+)
+
+RANKER = record(
+    ("weights", NETWORK),
+    ("squares", NETWORK),
+    ("averaged", NETWORK),  # answers come from this
+    ("mean", "f4", SIGNALS),
+    ("variance", "f4", SIGNALS),
+    ("examples", "i8"),
+    ("steps", "i8"),
+    ("next_example", "f8"),  # in events learned
+    ("log_gap", "f8"),  # the mean log of the seconds between a user's baskets
+    ("gaps", "i8"),
+    # The open example. Its candidates were chosen before a basket, and are labelled as its items come.
+    ("open_user", "i8"),
+    ("open_size", "i8"),
+    ("open_item", "i4", -(-MOST_CANDIDATES // 16) * 16),
+    ("open_label", "f4", MOST_CANDIDATES),
+)
+
+
+def fields(width: int) -> list[Field]:
+    """The model's fields for a ranker."""
+    survey = record(
+        ("tallies", table(TALLY)),
+        ("directions", "f4", (3, width)),  # the last item, the history and the taste
+        ("shared", "f4", SIGNALS),  # the signals that are the same for every item
+        ("scale", "f4", SIGNALS),
+        ("inputs", "f4", SIGNALS),
+        ("candidate", CANDIDATE),
+        ("gradient", NETWORK),
+        ("hidden", "f4", (LESSON_CANDIDATES, HIDDEN)),
+        ("pool_scores", "f4", (32, 16)),
+        ("rows", np.intp, MOST_CANDIDATES),
+        ("scores", "f4", MOST_CANDIDATES),
+        ("own_items", "i8"),
+        ("now", "i8"),  # by the model's clock
+        ("usual_score", "f4"),
+        ("shop_pace", "f4"),
+    )
+    return [
+        ("neighbours", table(NEIGHBOURS)),
+        ("ranker", RANKER),
+        ("open_signals", table(CANDIDATE)),
+        ("lessons", table(LESSON)),
+        ("survey", survey),
+    ]

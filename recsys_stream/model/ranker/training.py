@@ -1,0 +1,127 @@
+"""Turns a sample of live baskets into lessons.
+
+An example is opened just before a basket, from what a request would have seen. The basket's items
+label it as they come, and it becomes a lesson when the next example opens.
+"""
+
+import numpy as np
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model import features, history, profile
+from recsys_stream.model.clock import draw_below, draw_share
+from recsys_stream.model.layout import Model
+from recsys_stream.model.ranker import network, signals, survey
+from recsys_stream.model.ranker.records import LESSON_CANDIDATES, READ_EVENTS
+from recsys_stream.model.simd import filled, first_lane_of, load, maximum, store, store_row
+from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_ring
+
+# An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
+DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
+MOST_POSITIVES = 24
+SAMPLING_TEMPERATURE = 0.5
+REVISIONS = 1  # of earlier lessons, per new one
+SLOWEST_STANDARDISING, SLOWEST_GAP_AVERAGING = 1 / 5000, 1 / 1000
+
+
+@step
+def observe(model: Model, user: Record, example: Record, date: int, in_basket: bool) -> None:
+    """Call before the event is learned in any other way."""
+    ranker = model.ranker
+    if not in_basket:
+        if ranker.open_user == example.user:
+            ranker.open_user = 0  # that basket is over
+        if user.events:
+            ranker.gaps += 1
+            log_gap = np.log(np.float32(max(date - history.latest_date(model, user), 1)))
+            ranker.log_gap += (log_gap - ranker.log_gap) * max(1 / ranker.gaps, SLOWEST_GAP_AVERAGING)
+        is_known = user.events or user.taste or model.scratch.context_parts.length
+        if is_known and model.counts.learned >= ranker.next_example:
+            _close_example(model)
+            _open_example(model, user, example.user, date)
+    if ranker.open_user == example.user:
+        place = first_lane_of(ranker.open_item, example.target & 0xFFFFFFFF)
+        if place < ranker.open_size:  # repeats within a basket add up as squares
+            ranker.open_label[place] = np.hypot(ranker.open_label[place], model.settings.weights[example.kind])
+
+
+@routine
+def _open_example(model: Model, user: Record, reference: int, date: int) -> None:
+    ranker, learned = model.ranker, model.counts.learned
+    ranker.next_example = max(ranker.next_example + min(np.sqrt(learned) / DENSITY, LONGEST_GAP), learned - MOST_OWED)
+    history.begin_trail(model)
+    history.read_history(model, user, READ_EVENTS)
+    features.gather_user_parts(model, int(user.taste))
+    profile.write_query(model, 0)
+    survey.take(model, date, model.clock.now)
+    ranker.open_user, ranker.open_size = reference, survey.choose(model, False)
+    for place in range(ranker.open_size):
+        ranker.open_item[place], ranker.open_label[place] = model.survey.rows[place], 0
+        signals.gather(model, model.survey.rows[place], edit_beside(model.open_signals, place + 1))
+
+
+@routine
+def _close_example(model: Model) -> None:
+    ranker, positives = model.ranker, 0
+    for place in range(ranker.open_size):
+        positives += ranker.open_label[place] > 0
+    if not positives:
+        return
+    if not ranker.examples:
+        network.start(model)
+    _standardise(model)
+    network.prepare(model)
+    lesson = edit(model.lessons, next_in_ring(model.lessons))
+    _sample(model, lesson, positives)
+    network.learn(model, lesson)
+    for _ in range(REVISIONS):
+        network.learn(model, at(model.lessons, 1 + draw_below(model, model.lessons.extent.used - 1)))
+
+
+@step
+def _standardise(model: Model) -> None:
+    """Settle the open example's signals, and move their running means and variances."""
+    ranker = model.ranker
+    sums = squares = filled(ranker.mean, 0)
+    for place in range(ranker.open_size):
+        candidate = edit(model.open_signals, place + 1)
+        signals.settle(model, candidate)
+        deviations = load(candidate.signals) - load(ranker.mean)
+        sums += deviations
+        squares += deviations * deviations
+    ranker.examples += 1
+    rate = max(2 / (ranker.examples + 1), SLOWEST_STANDARDISING)
+    shift = sums * (rate / ranker.open_size)
+    store(ranker.mean, load(ranker.mean) + shift)
+    store(
+        ranker.variance,
+        maximum(load(ranker.variance) * (1 - rate) + squares * (rate / ranker.open_size) - shift * shift, 0),
+    )
+
+
+@step
+def _sample(model: Model, lesson: Record, positives: int) -> None:
+    """Keep the positives, and of the others more of those that score high, each with how many it stands for."""
+    ranker, chances = model.ranker, model.survey.scores
+    top, mass = np.float32(-1e30), 1e-30
+    for place in range(ranker.open_size):
+        chances[place] = network.score(model, at(model.open_signals, place + 1))
+        top = max(top, chances[place])
+    for place in range(ranker.open_size):
+        chances[place] = (
+            0
+            if ranker.open_label[place]
+            else np.exp(max(chances[place] - top, np.float32(-30)) * np.float32(SAMPLING_TEMPERATURE))
+        )
+        mass += chances[place]
+    room = LESSON_CANDIDATES - min(positives, MOST_POSITIVES)
+    lesson.size, due_positive, due_other = 0, draw_share(model), draw_share(model)
+    for place in range(ranker.open_size):
+        label = ranker.open_label[place]
+        chance = min(MOST_POSITIVES / positives if label else room * chances[place] / mass, 1.0)
+        chance = 1.0 if ranker.open_size <= LESSON_CANDIDATES else chance
+        due = (due_positive if label else due_other) + chance
+        if due >= 1 and lesson.size < LESSON_CANDIDATES:
+            store_row(lesson.signals, lesson.size, load(at(model.open_signals, place + 1).signals))
+            lesson.label[lesson.size], lesson.stands_for[lesson.size] = label / chance, 1 / chance
+            lesson.size += 1
+        due_positive, due_other = (due % 1, due_other) if label else (due_positive, due % 1)
