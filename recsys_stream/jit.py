@@ -83,7 +83,7 @@ class _UnoptimisedLibrary(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _PartCompiler(_KernelCompiler):
-    library = _UnoptimisedLibrary  # type: ignore[assignment]
+    library = _UnoptimisedLibrary
 
 
 def _part(function: Function, inline: bool) -> Function:

@@ -1,9 +1,11 @@
 """What every list of recommendations is made of."""
 
 from numbers import Integral
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from recsys_stream.errors import InputError
+
+ReasonKind = Literal["trending", "bought_before", "seen_before", "goes_with", "like"]
 
 
 class Scored(NamedTuple):
@@ -14,7 +16,7 @@ class Scored(NamedTuple):
 class Explained(NamedTuple):
     item: str
     score: float
-    reason: str  # bought_before, seen_before, goes_with, like or trending
+    reason: ReasonKind
     because_of: str | None  # the item that it goes with, or is like
 
 

@@ -92,7 +92,7 @@ def test_the_first_hundred_events_give_sensible_lists():
             for step, item in enumerate(items)
         ]
     )
-    assert sorted(items_of(model.recommend(recent=["tent"], n=3))) == ["lamp", "stove", "tent"]
+    assert sorted(items_of(model.recommend(recent=["tent"], n=2, exclude_seen=True))) == ["lamp", "stove"]
     assert sorted(items_of(model.recommend(cart=["novel"], n=2))) == ["atlas", "poems"]
     assert Recommender().recommend("anyone") == []
 

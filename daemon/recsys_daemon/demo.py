@@ -5,6 +5,7 @@ import contextlib
 import json
 import signal
 import sys
+import threading
 import time
 import webbrowser
 from collections.abc import Callable
@@ -48,7 +49,7 @@ def run_demo(settings: dict[str, Any], http: tuple[str, int] | None, token: str 
         with contextlib.suppress(KeyboardInterrupt):
             click.echo(f"\nThe console is at {url}, with the rest of the year streaming in. Ctrl-C stops it.")
             if sys.stdout.isatty():
-                vitals.spawn("browser", lambda: webbrowser.open(url) and None)  # type: ignore[arg-type, return-value]
+                threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
             _stream(log[len(past) :], model, vitals)
             signal.pause()
 

@@ -32,7 +32,9 @@ def products() -> list[dict[str, Any]]:
     """As `item` events."""
 
     def event(product: dict[str, Any]) -> dict[str, Any]:
-        name = " ".join((product["product_type"] or product["department"]).split()).capitalize()
+        kind, category = (" ".join((product[field] or "").split()) for field in ("product_type", "product_category"))
+        # Some kinds, such as "Lean" and "Premium", say little without their category.
+        name = (f"{category}: {kind}" if " " not in kind and kind not in category else kind or "Unnamed").capitalize()
         size = (product["package_size"] or "").strip().lower()
         features = {
             "department": product["department"],

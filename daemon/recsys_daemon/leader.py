@@ -48,7 +48,7 @@ class Leader:
             return
         start = Start(self._options.start, engine.learned_until)
         feed = Feed(self._options, engine.codes, self._durable.positions, start, vitals)
-        self._spawn("feed", feed.keep_reading)
+        reading = self._spawn("feed", feed.keep_reading)
         writers = [self._spawn("checkpoints", self._checkpointer.keep_writing)]
         if self._broadcaster:
             writers.append(self._spawn("publishing", self._broadcaster.keep_publishing))
@@ -65,6 +65,7 @@ class Leader:
                 writer.join()
         if self._is_leader():
             self._wind_up(reached_end)
+        reading.join(FLUSH_SECONDS)  # it may be stuck in a call, and holds nothing that must be saved
 
     def _spawn(self, name: str, work: Callable[[threading.Event], None]) -> threading.Thread:
         return self._vitals.spawn(name, functools.partial(work, self._ending))

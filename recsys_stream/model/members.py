@@ -132,9 +132,17 @@ def _clear_beside(table: Table, number: int) -> None:
         clear(edit(table, number))
 
 
-_clear_neighbours = by_layout(
-    "neighbours", step(lambda model, number: _clear_beside(model.neighbours, number)), step(lambda model, number: None)
-)
+@step
+def _clear_own_neighbours(model: Model, number: int) -> None:
+    _clear_beside(model.neighbours, number)
+
+
+@step
+def _has_no_neighbours(model: Model, number: int) -> None:
+    pass
+
+
+_clear_neighbours = by_layout("neighbours", _clear_own_neighbours, _has_no_neighbours)
 
 
 @routine

@@ -1,8 +1,11 @@
 """Why an item is in a list."""
 
-from recsys_stream.jit import step
+from typing import get_args
 
-NAMES = ("trending", "bought_before", "seen_before", "goes_with", "like")
+from recsys_stream.jit import step
+from recsys_stream.scored import ReasonKind
+
+NAMES: tuple[ReasonKind, ...] = get_args(ReasonKind)
 TRENDING, BOUGHT_BEFORE, SEEN_BEFORE, GOES_WITH, LIKE = range(5)
 
 

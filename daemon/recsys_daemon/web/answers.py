@@ -35,7 +35,12 @@ class Answers:
         return self._vitals.model
 
     def recommend(self, ask: shapes.Recommend) -> shapes.Items:
-        arguments = _filters(ask) | {"recent": ask.recent, "cart": ask.cart, "context": ask.context, "at": ask.at}
+        arguments: dict[str, Any] = _filters(ask) | {
+            "recent": ask.recent,
+            "cart": ask.cart,
+            "context": ask.context,
+            "at": ask.at,
+        }
         if not ask.explain:
             return self._items(self._model.recommend(**arguments, method=ask.method), ask.titles)
         explained = self._model.explain(**arguments, method=ask.method)

@@ -19,9 +19,9 @@ from starlette.routing import Route
 from recsys_daemon.metrics import registry_for
 from recsys_daemon.vitals import Vitals
 from recsys_daemon.web.answers import ENDPOINTS, Answers, Endpoint, NotFoundError
+from recsys_daemon.web.arguments import parse_body, parse_query
 from recsys_daemon.web.guard import Guard
 from recsys_daemon.web.openapi import document
-from recsys_daemon.web.queries import parse_query
 from recsys_daemon.web.shapes import MOST_BODY_BYTES, Problem
 from recsys_stream.errors import InputError
 
@@ -82,7 +82,7 @@ async def _arguments(request: Request, shape: type[msgspec.Struct]) -> Any:
             body += chunk
             if len(body) > MOST_BODY_BYTES:
                 raise HTTPException(413, f"a body may have {MOST_BODY_BYTES:,} bytes at most")
-        return msgspec.json.decode(body, type=shape)
+        return parse_body(body, shape)
     except (msgspec.DecodeError, ValueError, RecursionError, ClientDisconnect) as error:
         raise HTTPException(400, str(error)[:300].replace("`$.", "`")) from error
 

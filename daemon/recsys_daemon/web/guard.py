@@ -18,7 +18,7 @@ class Guard:
             return None if is_allowed else (401, "send the daemon's token as Authorization: Bearer TOKEN")
         if self.is_loopback:
             # A web page can point a name of its own at 127.0.0.1, but cannot make its requests say localhost.
-            is_allowed = _LOCAL_HOST.fullmatch(headers.get(b"host", b""))
+            is_allowed = bool(_LOCAL_HOST.fullmatch(headers.get(b"host", b"")))
             return None if is_allowed else (403, "the Host header must be localhost or a loopback address")
         return (
             (403, "this daemon listens beyond loopback, and answers only if it is run with --token")

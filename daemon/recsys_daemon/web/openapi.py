@@ -7,7 +7,7 @@ import msgspec
 
 from recsys_daemon.web import shapes
 from recsys_daemon.web.answers import ENDPOINTS
-from recsys_daemon.web.queries import LISTS, OBJECTS, TEXTS
+from recsys_daemon.web.arguments import LISTS, OBJECTS, TEXTS
 
 _FAULTS = {
     "400": "The request is wrong, and the message names the field.",
@@ -18,6 +18,7 @@ _FAULTS = {
     "422": "The request is well formed, and does not fit this model.",
     "503": "No model is loaded yet, or the daemon is overloaded.",
 }
+_OVERLONG_URL = {"text/plain": {"schema": {"type": "string", "description": "The URL is over 64 KB: use POST."}}}
 
 
 def document() -> dict[str, Any]:
@@ -31,6 +32,7 @@ def document() -> dict[str, Any]:
         takes = schemas[endpoint.takes.__name__]
         responses = {"200": {"description": "The answer.", "content": as_json[endpoint.gives]}}
         responses |= {code: {"description": text, "content": as_json[shapes.Problem]} for code, text in _FAULTS.items()}
+        responses["400"]["content"] = as_json[shapes.Problem] | _OVERLONG_URL
         operation = {"summary": takes["description"], "responses": responses}
         parameters = [
             _parameter(name, schema, name in takes["required"]) for name, schema in takes["properties"].items()

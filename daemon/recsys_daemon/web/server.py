@@ -1,5 +1,6 @@
 """Serves HTTP on a thread of its own, until the process ends."""
 
+import atexit
 import logging
 import socket
 
@@ -11,6 +12,8 @@ from recsys_daemon.web.guard import Guard
 from recsys_stream.errors import RecsysError
 
 log = logging.getLogger(__name__)
+
+FINISH_SECONDS = 2
 
 
 def serve(host: str, port: int, token: str | None, vitals: Vitals) -> str:
@@ -28,7 +31,16 @@ def serve(host: str, port: int, token: str | None, vitals: Vitals) -> str:
     config = uvicorn.Config(
         app, log_config=None, access_log=False, lifespan="off", server_header=False, proxy_headers=False
     )
-    vitals.spawn("http", lambda: uvicorn.Server(config).run([listener]))
+    config.timeout_graceful_shutdown = FINISH_SECONDS
+    server = uvicorn.Server(config)
+    thread = vitals.spawn("http", lambda: server.run([listener]))
+
+    @atexit.register
+    def stop() -> None:
+        # The event loop would crash an interpreter that shuts down under it.
+        server.should_exit = True
+        thread.join()
+
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     log.info(
         "listening on %s%s",

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from recsys_stream.scored import ReasonKind
+
 MOST_ITEMS = 1000
 MOST_LISTED = 5000
 MOST_BODY_BYTES = 1 << 20
@@ -101,7 +103,7 @@ class NoArguments(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Reason(msgspec.Struct, omit_defaults=True):
-    kind: Literal["bought_before", "seen_before", "goes_with", "like", "trending"]
+    kind: ReasonKind
     item: str | None = None
     title: str | None = None
 

@@ -70,14 +70,13 @@ def explain(model: Model, rows: RowNumbers, reasons: NDArray[np.int64], causes: 
         row, tally = rows[place], survey.tally_of(model, rows[place])
         nearest = search.nearest_in_trail(model, row)
         lowest = _score_without(model, row, signal.COUNT_12_HOURS, signal.HISTORY_EVENTS, True)
+        unlike = _score_without(model, row, signal.FACTOR_SCORE, signal.LIKE_TASTE + 1, True)
+        unpaired = _score_without(model, row, signal.CO_SHARE, signal.COUNT_12_HOURS, False)
         reasons[place], causes[place] = TRENDING, 0
-        if nearest and (score := _score_without(model, row, signal.FACTOR_SCORE, signal.LIKE_TASTE + 1, True)) < lowest:
-            lowest, reasons[place], causes[place] = score, LIKE, nearest
-        if (
-            tally.source
-            and (score := _score_without(model, row, signal.CO_SHARE, signal.COUNT_12_HOURS, False)) < lowest
-        ):
-            lowest, reasons[place], causes[place] = score, GOES_WITH, tally.source
+        if nearest and unlike < lowest:
+            lowest, reasons[place], causes[place] = unlike, LIKE, nearest
+        if tally.source and unpaired < lowest:
+            lowest, reasons[place], causes[place] = unpaired, GOES_WITH, tally.source
         if tally.basket and _score_without(model, row, 0, signal.CO_SHARE, False) < lowest:
             reasons[place], causes[place] = own_reason(tally.own[signal.PURCHASES] > 0), 0
 

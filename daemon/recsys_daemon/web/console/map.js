@@ -29,7 +29,7 @@ function place(groups) {
 export function drawMap(map, groups, nameOf, choose) {
   const bubbles = place(groups).map(({ group, x, y, radius }) => {
     const colour = `oklch(62% 0.16 ${Math.atan2(...group.position)}rad)`;
-    const words = nameOf(group).split(/[\s/,]+/).slice(0, 2);
+    const words = nameOf(group).split(",")[0].split(/[\s/:]+/).slice(0, 2);
     const lines = words.map((word, line) => svg("text", { x, y: y + 13 * (line - (words.length - 1) / 2) }, word.slice(0, 12)));
     const bubble = svg("g", {}, svg("circle", { cx: x, cy: y, r: radius, fill: colour, stroke: colour }), ...lines);
     bubble.onclick = () => {

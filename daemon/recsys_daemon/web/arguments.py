@@ -1,4 +1,4 @@
-"""Arguments in a query string: a list repeats its name, an object is JSON, and an id is always text."""
+"""A request's arguments. In a query string, a list repeats its name, an object is JSON, and an id is always text."""
 
 from typing import Any
 from urllib.parse import parse_qsl
@@ -10,6 +10,19 @@ from recsys_daemon.web.shapes import MOST_LISTED
 LISTS = frozenset({"exclude", "candidates", "recent", "cart"})
 TEXTS = frozenset({"user", "item", "id", "q"})
 OBJECTS = frozenset({"where", "max_per", "context", "exclude_seen"})
+
+
+def _number(text: str) -> int | float:
+    """To JSON Schema, 20.0 is an integer."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+
+
+def parse_body(body: bytes | bytearray, shape: type[msgspec.Struct]) -> Any:
+    return msgspec.convert(_decode(body), shape)
 
 
 def parse_query(query: bytes, shape: type[msgspec.Struct]) -> Any:
@@ -24,7 +37,7 @@ def parse_query(query: bytes, shape: type[msgspec.Struct]) -> Any:
             arguments[name] = value
         else:
             try:
-                arguments[name] = msgspec.json.decode(value)
+                arguments[name] = _decode(value)
             except msgspec.DecodeError:
                 arguments[name] = value  # the check below names the field and what it takes
     return msgspec.convert(arguments, shape)
