@@ -21,9 +21,19 @@ services: .venv/installed-dev
 stack: .venv/installed-dev
 	$(BIN)/python -m devtools.stack
 
-# LOG names any event file; without it the demo's grocery log is used.
-bench: .venv/installed-dev
+# LOG names an event file; without it the demo's grocery log is used.
+bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.end_to_end $(LOG)
+	$(BIN)/python -m benchmarks.in_process $(LOG)
+	for size in small many-items many-users; do \
+		$(BIN)/python -m benchmarks.end_to_end $$size && $(BIN)/python -m benchmarks.in_process $$size || exit 1; \
+	done
+	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.serving --items 2000000 --rate 50
+	$(BIN)/python -m benchmarks.toolbox
+	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.endurance
+	$(BIN)/pytest --long -m scales --timeout 0
 
 .venv/installed-%: pyproject.toml
 	$(PYTHON) -m venv .venv

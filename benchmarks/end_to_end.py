@@ -1,4 +1,4 @@
-"""Drains a backlog of any log from Kafka into Redis, beside a consumer loop that only parses.
+"""Drains a backlog from Kafka into Redis, one JSON event per message, beside other ways to do so.
 
 python -m benchmarks.end_to_end [LOG] [--partitions N] [--repeats N]
 """
@@ -6,80 +6,73 @@ python -m benchmarks.end_to_end [LOG] [--partitions N] [--repeats N]
 import json
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from datetime import datetime
-from pathlib import Path
 
 import click
-import pyarrow.parquet as pq
-from kafka import KafkaConsumer, TopicPartition
+import pyarrow.compute as pc
 
+from benchmarks import glue
+from benchmarks.common import Sender, log_argument, read_log, show
+from devtools.daemon import COMMAND
 from devtools.services import Kafka, Redis
-from recsys_daemon import journey
-from recsys_stream.sources.address import KafkaAddress
 
-COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
-
-
-def bare_loop_seconds(topic: str, partitions: int, messages: int) -> float:
-    """kafka-python's `poll()` and `json.loads`, with the settings that make them fastest."""
-    address = KafkaAddress.parse(topic)
-    consumer = KafkaConsumer(bootstrap_servers=address.servers, max_poll_records=500, metrics_enabled=False)
-    consumer.assign([TopicPartition(address.topics[0], number) for number in range(partitions)])
-    consumer.seek_to_beginning()
-    started, read = time.perf_counter(), 0
-    while read < messages:
-        for records in consumer.poll(timeout_ms=1000).values():
-            for record in records:
-                json.loads(record.value)
-            read += len(records)
-    seconds = time.perf_counter() - started
-    consumer.close()
-    return seconds
+# The slow peers read this many at most, and their time is scaled up.
+BARE_MESSAGES, OBVIOUS_MESSAGES, BEST_MESSAGES = 2_000_000, 30_000, 3_000_000
 
 
-def daemon_seconds(topic: str, store: Redis, prefix: str, messages: int) -> tuple[float, float]:
-    """From taking the lease until the last vector and checkpoint are written; and the whole process."""
-    flags = ["--source", topic, "--store", store.url, "--prefix", prefix, "--http", "127.0.0.1:0"]
+def drain(topic: str, store: Redis, prefix: str, messages: int) -> tuple[float, float]:
+    """Seconds from taking the lease until the last vector and checkpoint are written; and of the whole process."""
+    flags = ["--source", topic, "--store", store.url, "--prefix", prefix, "--http", "127.0.0.1:0", "--until-end"]
     started = time.perf_counter()
-    run = subprocess.run(
-        [COMMAND, "run", *flags, "--until-end", "--json", "--log-format", "json"], capture_output=True, check=True
-    )
+    run = subprocess.run([COMMAND, "run", *flags, "--json", "--log-format", "json"], capture_output=True, check=True)
     whole = time.perf_counter() - started
     status = json.loads(run.stdout)
-    if status["events_learned"] + status["events_rejected"] + status["events_ignored"] < messages:
+    if status["events_learned"] + status["events_rejected"] + status["events_ignored"] != messages:
         raise SystemExit(f"the daemon did not read all {messages:,} messages: {status}")
-    lines = [json.loads(line) for line in run.stderr.splitlines()]
-    times = {line["message"].split()[0]: datetime.fromisoformat(line["time"]) for line in lines}
-    store.client.flushall()
+    times = {
+        line["message"].split()[0]: datetime.fromisoformat(line["time"])
+        for line in map(json.loads, run.stderr.splitlines())
+    }
     return (times["stopped"] - times["leading:"]).total_seconds(), whole
 
 
 @click.command()
-@click.argument("log", required=False, type=click.Path(exists=True, dir_okay=False))
+@log_argument
 @click.option("--partitions", default=1)
-@click.option("--repeats", default=5)
-def main(log: str | None, partitions: int, repeats: int) -> None:
-    with Kafka() as broker, Redis() as store, tempfile.TemporaryDirectory() as folder:
-        if log is None:
-            log = f"{folder}/journey.parquet"
-            pq.write_table(journey.purchases(), log)
-        topic = broker.create_topic(partitions)
-        messages = json.loads(subprocess.check_output([COMMAND, "publish", log, "--to", topic, "--json"]))["sent"]
-        daemon_seconds(topic, store, "warm-up", messages)  # compiles the kernels, and warms the broker for both
-        runs = [
-            (bare_loop_seconds(topic, partitions, messages), *daemon_seconds(topic, store, f"run{number}", messages))
-            for number in range(repeats)
-        ]
-    print(f"{Path(log).name}: {messages:,} JSON messages, {partitions} partition(s), median of {repeats} runs")
-    names = ["poll() + json.loads", "recsys-stream", "recsys-stream, with its start and exit"]
-    bare = statistics.median(run[0] for run in runs)
-    for name, seconds in zip(names, zip(*runs, strict=True), strict=True):
-        median = statistics.median(seconds)
-        spread = f"{messages / max(seconds):,.0f} to {messages / min(seconds):,.0f}"
-        print(f"  {name:40}{messages / median:>11,.0f}/s  {bare / median:4.1f}x  ({spread})")
+@click.option("--repeats", default=3)
+def main(log: str, partitions: int, repeats: int) -> None:
+    events = read_log(log)
+    messages, (users, items) = len(events), (pc.count_distinct(events[side]).as_py() for side in ("user", "item"))
+    print(
+        f"Kafka to Redis: {log.rpartition('/')[2]}, {messages:,} events, {users:,} users, {items:,} items, {partitions} partition(s)"
+    )
+    with Kafka() as broker, Redis() as store:
+        topic, small = broker.create_topic(partitions), broker.create_topic()
+        Sender(topic).send_all(events)
+        Sender(small).send_all(events[:100_000])
+        drain(small, store, "warm-up", min(messages, 100_000))  # compiles the kernels, and warms the broker
+        rates: dict[str, list[float]] = {}
+        for repeat in range(repeats):
+            bare, obvious, best = (min(messages, most) for most in (BARE_MESSAGES, OBVIOUS_MESSAGES, BEST_MESSAGES))
+            store.client.flushall(asynchronous=True)
+            found = {
+                "bare poll() + json.loads": bare / glue.bare_loop(topic, partitions, bare),
+                "kafka-python, River, a pipeline": obvious / glue.obvious_glue(topic, partitions, obvious, store.url),
+                "confluent-kafka, msgspec, LightFM, MSET": best
+                / glue.best_glue(topic, partitions, best, store.url, (users, items)),
+            }
+            store.client.flushall()
+            draining, whole = drain(topic, store, f"run{repeat}", messages)
+            for name, rate in (
+                found
+                | {"recsys-stream": messages / draining, "recsys-stream, with its start and exit": messages / whole}
+            ).items():
+                rates.setdefault(name, []).append(rate)
+    ours = statistics.median(rates["recsys-stream"])
+    for name, measured in rates.items():
+        ratio = "" if name.startswith("recsys") else f"; recsys-stream is {ours / statistics.median(measured):.1f}x"
+        show(name, f"{statistics.median(measured):>9,.0f}/s ({min(measured):,.0f} to {max(measured):,.0f}){ratio}")
 
 
 if __name__ == "__main__":

@@ -3,16 +3,15 @@
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from devtools.daemon import COMMAND
 from devtools.servers import wait_until
 from devtools.services import until_interrupted, usual_ports
 from recsys_daemon import demo, journey
 from recsys_stream import Publisher, Reader
 
-COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
 BACKLOG_EVENTS, LIVE_RATE = 300_000, 2000
 
 

@@ -3,10 +3,10 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from devtools.daemon import Daemon
 from devtools.services import Kafka, Redis
 from devtools.streams import shop_log
 from recsys_stream import Recommender
-from tests.harness import Daemon
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -4,20 +4,12 @@ import contextlib
 import hashlib
 import json
 import os
-import re
-import signal
 import subprocess
-import sys
-import threading
-import urllib.error
-import urllib.request
-from pathlib import Path
 
 import numpy as np
 from kafka import KafkaProducer
-from prometheus_client.parser import text_string_to_metric_families
 
-from devtools.servers import wait_until
+from devtools.daemon import COMMAND
 from devtools.streams import GROUP_ITEMS
 from recsys_stream import Recommender
 from recsys_stream.errors import RecsysError
@@ -26,7 +18,6 @@ from recsys_stream.store.checkpoints import require_manifest
 from recsys_stream.store.open import open_store
 
 DAY = 86_400_000
-COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
 
 
 def command(*arguments, status=0, env=None):
@@ -46,70 +37,6 @@ def drain(source, store, prefix, *flags, **options):
     """Runs the daemon to the source's end, and returns its status."""
     place = ["--source", source, "--store", store, "--prefix", prefix]
     return command_json("run", *place, "--http", "off", "--until-end", *flags, **options)
-
-
-class Daemon:
-    def __init__(self, *flags, env=None):
-        arguments = [COMMAND, "run", "--http", "127.0.0.1:0", *map(str, flags)]
-        self.process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {}))
-        self.log = ""
-        self._reading = threading.Thread(target=self._read_log, daemon=True)
-        self._reading.start()
-
-    def _read_log(self):
-        with self.process.stderr as lines:
-            for line in lines:
-                self.log += line
-
-    def wait_for(self, condition, what="the condition", seconds=90):
-        def met():
-            assert self.process.poll() is None, f"the daemon ended:\n{self.log}"
-            return condition()
-
-        wait_until(met, seconds, what)
-        return self
-
-    def wait_for_log(self, text):
-        return self.wait_for(lambda: text in self.log, f"{text!r} in the log")
-
-    def wait_for_metric(self, name, value):
-        return self.wait_for(lambda: self.metrics().get(name) == value, f"{name} to be {value}")
-
-    def wait_for_events(self, count):
-        return self.wait_for_metric("recsys_events_learned_total", count)
-
-    @property
-    def url(self):
-        self.wait_for_log("listening on")
-        return re.search(r"http://[\d.]+:\d+", self.log)[0]
-
-    def get(self, path, body=None, **headers):
-        try:
-            with urllib.request.urlopen(urllib.request.Request(self.url + path, body, headers), timeout=30) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            with error:
-                return error.code, error.read().decode()
-
-    def metrics(self):
-        samples = (
-            sample for family in text_string_to_metric_families(self.get("/metrics")[1]) for sample in family.samples
-        )
-        return {":".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
-
-    def ended(self):
-        status = self.process.wait(60)
-        self._reading.join()
-        return status
-
-    def stop(self):
-        self.process.send_signal(signal.SIGTERM)
-        assert self.ended() == 0, self.log
-        assert "Traceback" not in self.log
-
-    def kill(self):
-        self.process.kill()
-        self.ended()
 
 
 @contextlib.contextmanager

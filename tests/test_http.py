@@ -12,9 +12,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from devtools import install
+from devtools.daemon import Daemon
 from devtools.streams import shop_log
 from recsys_daemon.web.guard import Guard
-from tests.harness import Daemon, catalogue, checkpointed, click, learned
+from tests.harness import catalogue, checkpointed, click, learned
 
 MARKUP = '<img src=x onerror="document.title=1">'
 EVENTS = [

@@ -98,6 +98,7 @@ class Leader:
         self._vitals.rest()  # a large checkpoint holds the learner for as long as it takes to write
         with self._checkpointer.between_batches:
             self._vitals.beat()
+            self._vitals.longest_pause = max(self._vitals.longest_pause, time.time() - taken_up)
             if delivery.rehearsal:
                 durable.engine.learn(delivery.batch, rehearsal=True)
             else:

@@ -107,6 +107,11 @@ METRICS = [
         lambda vitals: vitals.requests.copy(),
         "status",
     ),
+    Definition(
+        "recsys_longest_pause_seconds",
+        "The longest that a checkpoint has held up learning in this process.",
+        lambda vitals: vitals.longest_pause,
+    ),
     Definition("recsys_users", "Users in the model.", _model("users")),
     Definition("recsys_items", "Items in the model.", _model("items")),
     Definition(

@@ -35,6 +35,7 @@ class Vitals:
         self.leading = False
         self.lag: int | None = None
         self.committed_positions: Positions = {}  # by this process
+        self.longest_pause = 0.0
         self.halted = False
         self.missing_messages = 0
         self.backed_up_at: float | None = None

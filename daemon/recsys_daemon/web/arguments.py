@@ -33,7 +33,7 @@ def parse_query(query: bytes, shape: type[msgspec.Struct]) -> Any:
             arguments.setdefault(name, []).append(value)
         elif name in arguments:
             raise ValueError(f"{name} is given twice")
-        elif name in TEXTS:
+        elif name in TEXTS or (value == "null" and name not in OBJECTS):
             arguments[name] = value
         else:
             try:
