@@ -11,6 +11,7 @@ import confluent_kafka
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from devtools.streams import shop_log
@@ -34,6 +35,11 @@ def read_log(name: str) -> pa.Table:
         return GENERATED[name]()
     with EventFile(Path(name)) as file:
         return pa.Table.from_batches(list(file.chunks())).select(["timestamp", "user", "item", "type"])
+
+
+def described(name: str, log: pa.Table) -> str:
+    users, items = (pc.count_distinct(log[side]).as_py() for side in ("user", "item"))
+    return f"{Path(name).name}, {len(log):,} events, {users:,} users, {items:,} items"
 
 
 def as_purchases(log: pa.Table) -> pa.Table:

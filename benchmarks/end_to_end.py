@@ -13,7 +13,7 @@ import click
 import pyarrow.compute as pc
 
 from benchmarks import glue
-from benchmarks.common import Sender, log_argument, read_log, show
+from benchmarks.common import Sender, described, log_argument, read_log, show
 from devtools.daemon import COMMAND
 from devtools.services import Kafka, Redis
 
@@ -44,9 +44,7 @@ def drain(topic: str, store: Redis, prefix: str, messages: int) -> tuple[float, 
 def main(log: str, partitions: int, repeats: int) -> None:
     events = read_log(log)
     messages, (users, items) = len(events), (pc.count_distinct(events[side]).as_py() for side in ("user", "item"))
-    print(
-        f"Kafka to Redis: {log.rpartition('/')[2]}, {messages:,} events, {users:,} users, {items:,} items, {partitions} partition(s)"
-    )
+    print(f"Kafka to Redis, {partitions} partition(s): {described(log, events)}")
     with Kafka() as broker, Redis() as store:
         topic, small = broker.create_topic(partitions), broker.create_topic()
         Sender(topic).send_all(events)

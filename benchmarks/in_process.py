@@ -5,6 +5,7 @@ python -m benchmarks.in_process [LOG]
 
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from river import reco
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import compare, log_argument, percentiles, read_log, seconds, show
+from benchmarks.common import compare, described, log_argument, percentiles, read_log, seconds, show
 from recsys_stream import Recommender
 from recsys_stream.sources.event_file import EventFile, decode_chunk
 
@@ -115,9 +116,9 @@ def reading(log: pa.Table, model: Recommender) -> None:
             write(log, path)
             compare(
                 f"read, sort and check {suffix}",
-                seconds(lambda: read(path), 1),
+                seconds(partial(read, path), 1),
                 "pyarrow's read",
-                seconds(lambda: peer(path), 1),
+                seconds(partial(peer, path), 1),
             )
         started = time.perf_counter()
         model.save(folder)
@@ -135,9 +136,7 @@ def main(log: str, repeats: int) -> None:
     events = read_log(log)
     places = [events[side].combine_chunks().dictionary_encode().indices.to_numpy() for side in ("user", "item")]
     matrix = sparse.csr_matrix((np.ones(len(events), np.float32), places))
-    print(
-        f"In process: {log.rpartition('/')[2]}, {len(events):,} events, {matrix.shape[0]:,} users, {matrix.shape[1]:,} items"
-    )
+    print(f"In process: {described(log, events)}")
     with threadpool_limits(1):
         model, als = learning(events, matrix, repeats)
         one_at_a_time(events)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,21 @@ numba.types.Record.mangling_args = property(
 )
 # It also spells out every nested field for log lines that it never writes, which is a fifth of a compile.
 numba.types.Record.__repr__ = lambda record: f"Record({', '.join(record.fields)})"
+
+
+def _unbox_record(kind: Any, record: Any, call: Any) -> Any:
+    """Read the address from numpy's `PyVoidScalarObject`, where it follows the header and a size.
+
+    numba asks for a buffer, for which numpy describes every nested field anew: 50 µs a call for a model.
+    """
+    builder, bytes_pointer = call.builder, numba.core.cgutils.voidptr_t
+    place = builder.gep(builder.bitcast(record, bytes_pointer), [numba.core.cgutils.intp_t(object.__basicsize__ + 8)])
+    address = builder.load(builder.bitcast(place, bytes_pointer.as_pointer()))
+    return numba.extending.NativeValue(builder.bitcast(address, call.context.get_value_type(kind)))
+
+
+importlib.import_module("numba.core.boxing")  # or it would register its own later
+numba.core.pythonapi._unboxers.functions[numba.types.Record] = _unbox_record
 
 
 @functools.cache

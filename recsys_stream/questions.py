@@ -1,5 +1,6 @@
 """All that a model can be asked. Asking changes nothing."""
 
+import functools
 import threading
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 METHODS = ("ranker", "factors", "item_neighbours", "user_neighbours", "popular")
 SIMILARITY_METHODS = ("factors", "neighbours")
 _ROWS_PER_TURN = 4096
+_as_scored = functools.partial(tuple.__new__, Scored)  # a third of the cost of Scored(...)
 
 
 class Questions:
@@ -253,7 +255,7 @@ def _checked(method: str, known: tuple[str, ...]) -> str:
 
 
 def _named(names: Names, ranked: Ranked) -> list[Scored]:
-    return list(map(Scored, map(bytes.decode, names.spell(ranked[0])), ranked[1].tolist()))
+    return list(map(_as_scored, zip(names.texts(ranked[0]), ranked[1].tolist(), strict=True)))
 
 
 def _directions(engine: Engine, users: Any) -> Floats:

@@ -21,6 +21,6 @@ class Explained(NamedTuple):
 
 
 def checked_count(count: int, name: str, least: int = 0) -> int:
-    if not isinstance(count, int | Integral) or isinstance(count, bool) or count < least:
+    if (type(count) is not int and (isinstance(count, bool) or not isinstance(count, Integral))) or count < least:
         raise InputError(f"{name} must be a whole number, {least} or more, not {count!r}")
     return int(count)

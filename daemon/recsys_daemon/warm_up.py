@@ -47,6 +47,7 @@ def warm_up(model: Recommender) -> None:
         lists.trending(engine, 1)
         search.best_items(engine.model, False, np.empty(1, np.intp), np.empty(1, np.float32))
         search.score_items(engine.model, False, NO_ROWS, np.empty(0, np.float32))
+        search.sort_best(NO_ROWS, np.empty(0, np.float32), 0)
         search.ask_for_similar(engine.model, 0)
         filters.first_values(engine.model, NO_ROWS, 0, NO_ROWS)
         if engine.settings.objective == "softmax":
@@ -56,6 +57,7 @@ def warm_up(model: Recommender) -> None:
         for names in (engine.users, engine.items):
             names.find([b""])
             names.spell(NO_ROWS)
+            names.texts(np.zeros(1, np.intp))
             names.take_touched(0)
         for name in engine.state.arrays():
             engine.state.reindex(name, NO_ROWS)

@@ -11,7 +11,6 @@ from recsys_stream.model import filters, lists
 from recsys_stream.model.clock import millis_of
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.layout import ALIAS, DESCRIBED, TRAIL_LENGTH, UNAVAILABLE
-from recsys_stream.model.names import Names
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.request import Asker
 
@@ -26,7 +25,7 @@ def _facts(engine: Engine, of_users: bool, row: int) -> Iterator[tuple[int, str,
     while number:
         chunk = state.rows(f"{store}.lists")[number]
         tokens, number = chunk["token"][chunk["token"] > 0].astype(np.intp), chunk["next"]
-        for text in Names(state, f"{store}.tokens").spell(tokens):
+        for text in (engine.user_tokens if of_users else engine.item_tokens).spell(tokens):
             yield text[0], *spelled(text)
 
 
@@ -52,14 +51,14 @@ def learned_features(engine: Engine, of_users: bool, row: int) -> list[str]:
 def titles(engine: Engine, items: RowNumbers) -> list[str | None]:
     tokens = np.empty_like(items)
     filters.title_tokens(engine.model, items, tokens)
-    return [spelled(text)[1] if text else None for text in Names(engine.state, "item_facts.tokens").spell(tokens)]
+    return [spelled(text)[1] if text else None for text in engine.item_tokens.spell(tokens)]
 
 
 def matching(engine: Engine, items: RowNumbers, text: str) -> list[str]:
     """The ids of those whose title or id holds each word of `text`."""
     tokens, words = np.empty_like(items), text.casefold().split()
     filters.title_tokens(engine.model, items, tokens)
-    named = zip(engine.items.spell(items), Names(engine.state, "item_facts.tokens").spell(tokens), strict=True)
+    named = zip(engine.items.spell(items), engine.item_tokens.spell(tokens), strict=True)
     texts = ((item, (item + title).decode(errors="ignore").casefold()) for item, title in named)
     return [item.decode() for item, text in texts if all(word in text for word in words)]
 

@@ -14,7 +14,7 @@ from recsys_stream.model import events, search
 from recsys_stream.model.activity import FADING
 from recsys_stream.model.capacity import row_caps
 from recsys_stream.model.layout import ALIAS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
-from recsys_stream.model.names import PublishedNames
+from recsys_stream.model.names import Names, PublishedNames
 from recsys_stream.model.profile import FIRST_BLEND
 from recsys_stream.model.ranker.records import LOGGED
 from recsys_stream.model.ranker.signals import PRIOR
@@ -39,10 +39,15 @@ class Engine:
         layout = model_layout(settings.factors, is_softmax)
         self.state = State(layout, row_caps(layout, int(settings.max_memory or 0), stored_caps))
         self.users, self.items = PublishedNames(self.state, "user"), PublishedNames(self.state, "item")
+        self.user_tokens, self.item_tokens = (
+            Names(self.state, "user_facts.tokens"),
+            Names(self.state, "item_facts.tokens"),
+        )
         self.still = Turnstile()
         self.notes: dict[str, Any] = {}  # saved with checkpoints, and never read by learning; replaced whole
         self.model = self.state.model
-        self.model["clock"]["latest"] = NO_TIME
+        self._latest = self.state.room_for("clock")["latest"]
+        self._latest[0] = NO_TIME
         if is_softmax:
             self.model["blend"]["weight"] = FIRST_BLEND
         self._pass_on_settings()
@@ -75,7 +80,7 @@ class Engine:
 
     @property
     def learned_until(self) -> int:
-        return int(self.model["clock"]["latest"])
+        return int(self._latest.item())
 
     def summary(self) -> dict[str, int]:
         """May be called at any time."""

@@ -24,7 +24,8 @@ from recsys_stream.model.search import Floats
 
 Ranked = tuple[RowNumbers, Floats]
 Method = Callable[[int, RowNumbers | None], Ranked]
-"""Gives the best `n` of the allowed items, or of the allowed among some candidates, in any order."""
+"""Gives the best `n` of the allowed items, or of the allowed among some candidates, in any order.
+It may give more, and NaN for those that are not allowed."""
 
 LEANING_LENGTH = 12  # against a popularity weight of 1
 
@@ -69,7 +70,7 @@ def by_query(engine: Engine, cosine: bool = False) -> Method:
             count = search.best_items(engine.model, cosine, rows, scores)
             return rows[:count], scores[:count]
         search.score_items(engine.model, cosine, rows, scores)
-        return rows[~np.isnan(scores)], scores[~np.isnan(scores)]
+        return rows, scores
 
     return best
 
@@ -81,7 +82,7 @@ def by_ranker(engine: Engine, date: int, unlearned: int) -> Method:
         if candidates is not None:
             scores = np.empty(len(candidates), np.float32)
             answers.score_items(engine.model, candidates, scores)
-            return candidates[~np.isnan(scores)], scores[~np.isnan(scores)]
+            return candidates, scores
         room = MOST_CANDIDATES + max(n, answers.LEAST_SEARCHED)
         rows, scores = np.empty(room, np.intp), np.empty(room, np.float32)
         count = answers.candidates(engine.model, n, rows, scores)
@@ -96,7 +97,7 @@ def by_popularity(engine: Engine) -> Method:
 
     def best(n: int, candidates: RowNumbers | None) -> Ranked:
         rows, logs = by_query(engine)(n, candidates)
-        return rows, np.exp(logs)
+        return rows[~np.isnan(logs)], np.exp(logs[~np.isnan(logs)])
 
     return best
 
@@ -127,18 +128,14 @@ def top(engine: Engine, method: Method, filters: Filters, n: int) -> Ranked:
     if not n:
         return NO_ROWS, np.zeros(0, np.float32)
     while True:
-        rows, scores = method(wanted, candidates)
-        if len(rows) > 4 * wanted:
-            best = np.argpartition(scores, -wanted)[-wanted:]
-            rows, scores = rows[best], scores[best]
-        order = np.lexsort((rows, -scores))[:wanted]
-        if filters.most_per_field:
-            is_all = len(order) < wanted or wanted >= len(engine.items)
-            order = order[_within_quotas(engine, rows[order], filters.most_per_field, n)]
-            if len(order) < n and not is_all:
-                wanted = min(wanted * 6, len(engine.items))
-                continue
-        return rows[order], scores[order]
+        rows, scores = method(wanted, None if candidates is None else candidates.copy())
+        count = search.sort_best(rows, scores, wanted)
+        if not filters.most_per_field:
+            return rows[:count], scores[:count]
+        kept = _within_quotas(engine, rows[:count], filters.most_per_field, n)
+        if len(kept) == n or count < wanted or wanted >= len(engine.items):
+            return rows[kept], scores[kept]
+        wanted = min(wanted * 6, len(engine.items))
 
 
 def _within_quotas(engine: Engine, rows: RowNumbers, most_per_field: dict[int, int], n: int) -> list[int]:

@@ -24,9 +24,11 @@ class Names:
         self.table = f"{which}.rows"
         self._state, self._registry = state, field_at(state.model, which)
         self._extent = self._registry["rows"]["extent"]
+        self._live = state.room_for(f"{self.table}.extent")["live"]
+        self._few_ids = np.empty(_FEW * (MAX_ID_BYTES + 1), np.uint8)
 
     def __len__(self) -> int:
-        return int(self._extent["live"])
+        return int(self._live.item())
 
     def find(self, ids: Sequence[bytes]) -> RowNumbers:
         """0 for an unknown id."""
@@ -38,7 +40,7 @@ class Names:
         return rows
 
     def find_one(self, name: bytes) -> int:
-        return registry.find_one(self._registry, np.frombuffer(name, np.uint8))
+        return registry.find_one(self._registry, name)
 
     def generations(self, rows: RowNumbers | slice = slice(None)) -> NDArray[np.uint16]:
         """A row's generation changes when its id leaves."""
@@ -58,6 +60,13 @@ class Names:
         if len(rows) < _FEW:
             return [text[start:end] for start, end in itertools.pairwise(bounds.tolist())]
         return list(_column(pa.large_binary(), text, bounds).to_numpy(zero_copy_only=False))
+
+    def texts(self, rows: RowNumbers) -> list[str]:
+        """As `spell`, decoded. The quickest way to a short list."""
+        if not 0 < len(rows) < _FEW:
+            return list(map(bytes.decode, self.spell(rows)))
+        end = registry.spell_apart(self._registry, rows, self._few_ids)
+        return str(self._few_ids.data[:end], "utf-8", "surrogateescape").split("\udcff")
 
     def as_column(self, rows: RowNumbers) -> pa.Array:
         return _column(pa.large_string(), *self._spell(rows))

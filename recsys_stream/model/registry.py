@@ -129,7 +129,7 @@ def resolve(registry: Registry, stored: int) -> int:
 
 
 @kernel
-def find_one(registry: Registry, text: Bytes) -> int:
+def find_one(registry: Registry, text: Any) -> int:
     return find(registry, hash_text(text, 0, len(text)), text, 0, len(text))
 
 
@@ -148,6 +148,19 @@ def spell_all(registry: Registry, rows: RowNumbers, text: Bytes, bounds: NDArray
         for place in range(registry.name.size):
             text[bounds[number] + place] = registry.name.text[place]
         bounds[number + 1] = bounds[number] + registry.name.size
+
+
+@kernel
+def spell_apart(registry: Registry, rows: RowNumbers, text: Bytes) -> int:
+    """With 0xFF, which no UTF-8 text holds, between the ids. Returns the length."""
+    end = -1
+    for row in rows:
+        spell(registry.spills, at(registry.rows, row).name, registry.name)
+        for place in range(registry.name.size):
+            text[end + 1 + place] = registry.name.text[place]
+        end += registry.name.size + 1
+        text[end] = 0xFF
+    return end
 
 
 @kernel

@@ -77,16 +77,17 @@ def make_filters(
         None if exclude_seen is False else _seen_within(exclude_seen, codes),
         None if candidates is None else id_list(candidates, "candidates"),
         [] if where is None else _clauses(where),
-        {
-            field_key(name): checked_count(most, f"max_per[{name!r}]", least=1)
-            for name, most in _items(max_per, "max_per")
-        },
+        {} if max_per is None else _quotas(max_per),
     )
 
 
+def _quotas(max_per: object) -> dict[int, int]:
+    return {
+        field_key(name): checked_count(most, f"max_per[{name!r}]", least=1) for name, most in _items(max_per, "max_per")
+    }
+
+
 def _items(mapping: object, name: str) -> list[tuple[str, Any]]:
-    if mapping is None:
-        return []
     if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
         raise InputError(f"{name} maps names to values, and cannot be {mapping!r:.60}")
     return list(mapping.items())

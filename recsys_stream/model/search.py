@@ -130,6 +130,21 @@ def keep_best(rows: RowNumbers, scores: Floats, count: int, row: int, score: flo
 
 
 @kernel
+def sort_best(rows: RowNumbers, scores: Floats, n: int) -> int:
+    """Move the best `n` that are not NaN to the front, best first. Returns how many there are."""
+    count = 0
+    for place in range(len(rows)):
+        if not np.isnan(scores[place]):
+            count = keep_best(rows[:n], scores[:n], count, rows[place], scores[place])
+    for end in range(count - 1, 0, -1):
+        worst, lowest = rows[0], scores[0]
+        scores[0] = -np.inf
+        keep_best(rows[:end], scores[:end], end, rows[end], scores[end])
+        rows[end], scores[end] = worst, lowest
+    return count
+
+
+@kernel
 def best_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
     return scan(model, cosine, rows, scores)
 

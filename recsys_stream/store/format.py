@@ -8,7 +8,7 @@ import msgspec
 from recsys_stream.errors import CheckpointError
 
 FORMAT = 1
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1_040_000  # with its framing just under 1 MiB, above which Redis would allocate a quarter more
 REMEDY = "restore a backup, or learn anew under another --prefix"
 
 # How far the rolling copy of all rows has come: laps done, the array's number, and the row.

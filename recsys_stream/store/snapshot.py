@@ -136,10 +136,11 @@ def _into_pieces(
     piece: list[tuple[str, Selection]] = []
     room = PIECE_BYTES
     for name, rows in selections:
+        row_bytes = arrays[name].itemsize + (0 if isinstance(rows, range) else _NUMBER.itemsize)
         while len(rows):
-            fitting = max(room // arrays[name].itemsize, 1)
+            fitting = max(room // row_bytes, 1)
             piece.append((name, rows[:fitting]))
-            room -= len(rows[:fitting]) * arrays[name].itemsize
+            room -= len(rows[:fitting]) * row_bytes
             rows = rows[fitting:]
             if len(rows) or room <= 0:
                 yield piece
