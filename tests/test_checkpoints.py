@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import time
 
 import msgspec
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from devtools import stored_model
 from devtools.streams import shop_log
 from recsys_daemon.checkpointer import Checkpointer
 from recsys_daemon.vitals import Vitals
@@ -19,7 +21,7 @@ from recsys_stream.persistence import Durable
 from recsys_stream.store import snapshot
 from recsys_stream.store.base import FencedError
 from recsys_stream.store.checkpoints import require_manifest
-from recsys_stream.store.format import decode_piece
+from recsys_stream.store.format import FORMAT, decode_piece
 from recsys_stream.store.open import leased, open_store
 from tests.harness import catalogue, click, command, fingerprint, learned
 
@@ -180,3 +182,14 @@ def test_damage_stops_the_start_and_nothing_is_overwritten(spoil, message, tmp_p
     assert message in run.stderr
     assert len(run.stderr.splitlines()) == 1
     assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("objective", stored_model.OBJECTIVES)
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_model_of_every_format_opens_whole(version, objective, tmp_path):
+    shutil.unpack_archive(stored_model.FOLDER / f"format-{version}.zip", tmp_path)
+    model = Recommender.load(tmp_path, prefix=objective)
+    assert stored_model.answers(model) == json.loads((tmp_path / f"{objective}.json").read_text())
+    model.learn([*stored_model.STALE_EVENTS, click("u0", "i1") | {"type": "wish"}])
+    assert model.status()["events_ignored"] == len(stored_model.STALE_EVENTS)
+    assert [item for item, _ in model.recommend("u0", where={"in": "de"})] == ["i1"]
