@@ -70,7 +70,7 @@ class Durable:
         return self.manifest.sequence + 1 if self.manifest else 1
 
     def contents(self) -> Contents:
-        """For the next snapshot. Hold the engine still, between two batches."""
+        """For the next snapshot. Hold the engine still. The positions are right only between two batches."""
         engine, state = self.engine, self.engine.state
         return Contents(
             engine.id, state.arrays(), state.take_unsaved(), engine.description(), engine.summary(), self.positions

@@ -18,7 +18,7 @@ from recsys_stream.publishing import Publication
 from recsys_stream.questions import Questions
 from recsys_stream.scored import checked_count
 from recsys_stream.store.base import DEFAULT_PREFIX, Location
-from recsys_stream.store.checkpoints import commit, drop_unused, read_manifest
+from recsys_stream.store.checkpoints import drop_unused, read_manifest
 from recsys_stream.store.open import leased, open_store
 from recsys_stream.store.redis import RedisStore
 from recsys_stream.store.snapshot import Snapshot
@@ -69,7 +69,9 @@ class Recommender(Questions):
                 )
             with engine.still:
                 snapshot = Snapshot(durable.contents(), None, durable.next_sequence())
-                commit(opened, snapshot.manifest, snapshot.pieces(), opened.head())
+                for name, piece in snapshot.pieces():
+                    opened.write_piece(name, piece)
+            opened.commit(snapshot.manifest.encode(), snapshot.manifest.head, opened.head())
             durable.manifest = snapshot.manifest
             drop_unused(opened, snapshot.manifest)
             if isinstance(opened, RedisStore):

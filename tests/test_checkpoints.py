@@ -81,10 +81,10 @@ def test_a_loaded_model_learns_on_exactly_as_the_saved_one(store, prefix):
 
 def test_small_changes_make_small_checkpoints_whose_total_stays_bounded(store, prefix):
     with writing(store, prefix) as (model, checkpointer, opened):
-        model.learn(LOG[:38_000])
+        model.learn(LOG[:37_000])
         checkpointer.write()
         whole, follower, sizes = len(stored_bytes(opened)), Durable.load(opened, {}), []
-        for start in range(38_000, 40_000, 20):
+        for start in range(37_000, 40_000, 20):
             model.learn(LOG[start : start + 20])
             checkpointer.write()
             manifest = require_manifest(opened)
@@ -99,6 +99,27 @@ def test_small_changes_make_small_checkpoints_whose_total_stays_bounded(store, p
         == fingerprint(model)
     )
     assert Recommender.over(follower).recommend("u5", method="factors") == model.recommend("u5", method="factors")
+
+
+def test_rows_that_change_while_they_are_written_are_written_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("recsys_daemon.checkpointer.QUICKLY_COPIED_BYTES", 100_000)
+    with writing(tmp_path, "recsys") as (model, checkpointer, opened):
+        batches, write_piece = iter(LOG.to_batches(300)), opened.write_piece
+
+        def learn_meanwhile(name, piece):
+            write_piece(name, piece)
+            if len(moments) < 2:
+                model.learn(next(batches))
+                moments.append(name)
+
+        monkeypatch.setattr(opened, "write_piece", learn_meanwhile)
+        model.learn(shop_log(40_000, 8000, 2000, seed=1, start=10**12))
+        for _ in range(20):
+            moments = []
+            model.learn(next(batches))
+            checkpointer.write()
+            assert len(moments) == 2
+            assert fingerprint(Recommender.load(tmp_path)) == fingerprint(model)
 
 
 def test_a_deleted_users_id_is_in_no_byte_of_the_store_after_one_lap_with_no_events(store, prefix, monkeypatch):

@@ -10,7 +10,7 @@ from recsys_stream.errors import CheckpointError
 from recsys_stream.model.turnstile import Turnstile
 from recsys_stream.persistence import Durable
 from recsys_stream.store.base import FencedError, Store
-from recsys_stream.store.checkpoints import commit, drop_unused
+from recsys_stream.store.checkpoints import drop_unused
 from recsys_stream.store.format import Manifest, NewerFormatError
 from recsys_stream.store.snapshot import Snapshot
 
@@ -20,6 +20,7 @@ EVERY_SECONDS = 1.0
 IDLE_SECONDS = 10.0  # the rolling copy goes on with no events, which gives erasure its deadline
 LONGEST_SECONDS = 60.0
 TIME_SHARE = 0.1
+MOST_HEAD_STARTS, QUICKLY_COPIED_BYTES = 3, 8 << 20
 ALWAYS_COPIED_BYTES = 64 << 20
 
 
@@ -52,25 +53,45 @@ class Checkpointer:
         previous = self._to_build_on(head)
         if if_due and previous and previous.positions == durable.positions and _age(previous) < IDLE_SECONDS:
             return
-        with contextlib.ExitStack() as learner_held:
-            # 2. Between two batches, choose the rows. Copy them so that learning can go on, if memory allows.
-            learner_held.enter_context(self.between_batches)
-            with durable.engine.still:
-                contents = durable.contents()
-            snapshot = Snapshot(contents, previous, durable.next_sequence())
-            if snapshot.size <= max(ALWAYS_COPIED_BYTES, sum(rows.nbytes for rows in contents.arrays.values()) // 5):
-                snapshot.copy()
-                learner_held.close()
-            # 3. Write the pieces and swap the manifest. The store refuses both unless the lease is ours.
-            try:
-                self._in_doubt = snapshot.manifest
-                commit(store, snapshot.manifest, snapshot.pieces(), head)
-            except BaseException:
+        taken: list[Snapshot] = []
+        try:
+            # 2. Write most rows while learning goes on. One that changes meanwhile is marked, and written again.
+            for _ in range(0 if self._vitals.in_backlog else MOST_HEAD_STARTS):
                 with durable.engine.still:
-                    durable.engine.state.mark_unsaved(dict(contents.changed))
-                raise
-        durable.manifest, self._in_doubt = snapshot.manifest, None
-        self._vitals.committed_positions = snapshot.manifest.positions
+                    if previous and durable.engine.state.unsaved_bytes() <= QUICKLY_COPIED_BYTES:
+                        break
+                taken.append(self._snapshot(previous))
+                self._write_pieces(taken[-1])
+                previous = taken[-1].manifest
+            with contextlib.ExitStack() as learner_held:
+                # 3. Between two batches, choose the rest. Copy it so that learning can go on, if memory allows.
+                learner_held.enter_context(self.between_batches)
+                taken.append(last := self._snapshot(previous))
+                if last.size <= max(
+                    ALWAYS_COPIED_BYTES, sum(rows.nbytes for rows in last.contents.arrays.values()) // 5
+                ):
+                    last.copy()
+                    learner_held.close()
+                self._write_pieces(last)
+            # 4. Swap the manifest. As with each piece, the store refuses unless the lease is ours.
+            self._in_doubt = last.manifest
+            store.commit(last.manifest.encode(), last.manifest.head, head)
+        except BaseException:
+            with durable.engine.still:
+                for snapshot in taken:
+                    durable.engine.state.mark_unsaved(snapshot.contents.changed)
+            raise
+        durable.manifest, self._in_doubt = last.manifest, None
+        self._vitals.committed_positions = last.manifest.positions
+
+    def _snapshot(self, previous: Manifest | None) -> Snapshot:
+        with self._durable.engine.still:
+            contents = self._durable.contents()
+        return Snapshot(contents, previous, self._durable.next_sequence())
+
+    def _write_pieces(self, snapshot: Snapshot) -> None:
+        for name, piece in snapshot.pieces():
+            self._store.write_piece(name, piece)
         self._vitals.totals["checkpoint_bytes"] += snapshot.size
 
     def _to_build_on(self, head: str | None) -> Manifest | None:

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class State:
     def take_marked(self, table: str, bit: int) -> NDArray[np.intp]:
         """The rows that were changed since this bit was last taken."""
         marks = self._marks[table][: self._used[table][0]]
-        numbers = np.flatnonzero((marks & bit).view(np.bool_) if bit == 1 else (marks & bit) != 0)
+        numbers = np.flatnonzero((marks & bit) != 0)
         marks[numbers] &= ~np.uint8(bit)
         return numbers
 
@@ -72,7 +73,11 @@ class State:
         whole = np.zeros(1, np.intp)
         return {name: self.take_marked(name, UNSAVED) for name in self.caps} | dict.fromkeys(self._records, whole)
 
-    def mark_unsaved(self, changed: dict[str, NDArray[np.intp]]) -> None:
+    def unsaved_bytes(self) -> int:
+        tables = ((self.rows(name), marks) for name, marks in self._marks.items())
+        return sum(int(np.count_nonzero(marks[: len(rows)] & UNSAVED)) * rows.itemsize for rows, marks in tables)
+
+    def mark_unsaved(self, changed: Mapping[str, NDArray[np.intp]]) -> None:
         """Undo `take_unsaved`, after a checkpoint failed."""
         for name in self.caps:
             self._marks[name][changed[name]] |= UNSAVED

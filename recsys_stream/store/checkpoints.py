@@ -1,4 +1,4 @@
-"""Reading checkpoints from a store and committing them to it."""
+"""Reading checkpoints from a store, and dropping what they no longer need."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -55,13 +55,6 @@ def read_pieces(store: Store, generations: Iterable[Generation]) -> Iterator[tup
 def read_segments(store: Store, generations: Iterable[Generation]) -> Iterator[Segment]:
     for name, piece in read_pieces(store, generations):
         yield from decode_piece(name, piece, str(store))
-
-
-def commit(store: Store, manifest: Manifest, pieces: Iterable[tuple[str, bytes]], parent: str | None) -> None:
-    """Make `manifest` the store's checkpoint in place of `parent`, which stays whole until that moment."""
-    for name, piece in pieces:
-        store.write_piece(name, piece)
-    store.commit(manifest.encode(), manifest.head, parent)
 
 
 def drop_unused(store: Store, manifest: Manifest | None) -> set[str]:

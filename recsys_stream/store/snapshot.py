@@ -7,7 +7,7 @@ nothing is ever compacted.
 import hashlib
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ class Contents:
 
 
 class Snapshot:
-    """One generation. It reads the live arrays, which must not change until it is copied or written."""
+    """One generation. It reads the live arrays: a row that changes before it is copied or written may come out torn."""
 
     def __init__(self, contents: Contents, previous: Manifest | None, sequence: int) -> None:
         """With no `previous` manifest, it holds everything."""
@@ -46,7 +46,7 @@ class Snapshot:
         selections, end = _select(contents, start, lap_share)
         self.size = sum(len(rows) * contents.arrays[name].itemsize for name, rows in selections)
         self._plan = list(_into_pieces(contents.arrays, selections))
-        self._copy: list[tuple[str, bytes]] | None = None
+        self._copy: list[list[Segment]] | None = None
 
         self._generation = Generation(secrets.token_hex(8), len(self._plan), start)
         generations = [*(previous.generations if previous else []), self._generation]
@@ -66,17 +66,14 @@ class Snapshot:
         )
 
     def copy(self) -> None:
-        self._copy = list(self._encode())
+        self._copy = list(self._segments())
 
-    def pieces(self) -> Iterable[tuple[str, bytes]]:
-        return self._encode() if self._copy is None else self._copy
+    def pieces(self) -> Iterator[tuple[str, bytes]]:
+        for name, segments in zip(self._generation.piece_names(), self._copy or self._segments(), strict=True):
+            yield name, encode_piece(name, segments)
 
-    def _encode(self) -> Iterator[tuple[str, bytes]]:
-        for name, parts in zip(self._generation.piece_names(), self._plan, strict=True):
-            yield (
-                name,
-                encode_piece(name, [_segment(array, self.contents.arrays[array], rows) for array, rows in parts]),
-            )
+    def _segments(self) -> Iterator[list[Segment]]:
+        return ([_segment(name, self.contents.arrays[name], rows) for name, rows in parts] for parts in self._plan)
 
 
 def layout_of(dtype: np.dtype[Any]) -> str:
@@ -102,7 +99,7 @@ def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 def _segment(name: str, array: NDArray[Any], rows: Selection) -> Segment:
     if isinstance(rows, range):
-        return Segment(name, rows.start, memoryview(b""), _as_bytes(array)[rows.start : rows.stop].ravel().data)
+        return Segment(name, rows.start, memoryview(b""), _as_bytes(array)[rows.start : rows.stop].flatten().data)
     return Segment(name, 0, rows.astype(_NUMBER).view(np.uint8).data, _as_bytes(array).take(rows, axis=0).ravel().data)
 
 
