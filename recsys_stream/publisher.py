@@ -9,6 +9,7 @@ from recsys_stream.errors import InputError
 from recsys_stream.events.schema import MAX_BASKET_ITEMS, MAX_ID_BYTES, Id, epoch_number, id_bytes, plain_value
 from recsys_stream.sources.address import KafkaAddress
 from recsys_stream.sources.producer import Producer
+from recsys_stream.sources.security import OPEN, KafkaSecurity
 
 Items = Id | Iterable[Id]
 _encode = msgspec.json.Encoder(enc_hook=plain_value).encode
@@ -17,12 +18,12 @@ _encode = msgspec.json.Encoder(enc_hook=plain_value).encode
 class Publisher:
     """Sending returns at once. `flush`, `close` and leaving a `with` block wait, and raise if an event was lost.
 
-    Keyword arguments go to kafka-python's `KafkaProducer`. Each method's further keyword arguments
+    Other keyword arguments go to kafka-python's `KafkaProducer`. Each method's further keyword arguments
     become fields of the event, such as `timestamp` and `id`.
     """
 
-    def __init__(self, url: str, **options: Any) -> None:
-        self._producer = Producer(KafkaAddress.parse(url), **options)
+    def __init__(self, url: str, security: KafkaSecurity = OPEN, **options: Any) -> None:
+        self._producer = Producer(KafkaAddress.parse(url, security), **options)
 
     def click(self, user: Id, items: Items, **fields: Any) -> None:
         self.interaction("click", user, items, **fields)

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from recsys_daemon.commands import ask, checkpoints, demo, evaluate, publish, run
+from recsys_daemon.commands import ask, check, checkpoints, demo, evaluate, publish, run
 from recsys_daemon.logs import printable
 from recsys_stream.errors import RecsysError, SettingsError
 
@@ -21,6 +21,7 @@ def cli() -> None:
 
 for command in (
     run.run,
+    check.check,
     publish.publish,
     checkpoints.status,
     checkpoints.backup,

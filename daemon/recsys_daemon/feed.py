@@ -5,7 +5,6 @@ import logging
 import queue
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 
 from recsys_daemon.logs import Throttle
 from recsys_daemon.options import RunOptions
@@ -29,7 +28,7 @@ class Feed:
     ) -> None:
         self._options, self._vitals = options, vitals
         self.deliveries: queue.Queue[Delivery | None] = queue.Queue(QUEUED_BATCHES)
-        self._source = _open_source(options, codes, stored, start)
+        self._source = open_source(options, codes, stored, start)
         self._rejections = Rejections(vitals, options.dead_letters)
         self._halt_reminder = Throttle(REMINDER_SECONDS)
 
@@ -78,12 +77,12 @@ class Feed:
                 return
 
 
-def _open_source(options: RunOptions, codes: Mapping[str, int], stored: Positions, start: Start) -> Source:
+def open_source(options: RunOptions, codes: Mapping[str, int], stored: Positions, start: Start) -> Source:
     # Each is slow to import, and a run needs one.
     if options.kafka:
         from recsys_stream.sources.kafka import KafkaSource
 
-        return KafkaSource(options.kafka, codes, stored, start, options.accept_gap)
+        return KafkaSource(options.kafka, codes, stored, start, options.accept_gap, options.reading)
     from recsys_stream.sources.file import FileSource
 
-    return FileSource(Path(options.source), codes, stored, start, options.passes)
+    return FileSource(options.files, codes, stored, start, options.passes, options.reading)

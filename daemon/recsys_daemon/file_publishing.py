@@ -1,61 +1,72 @@
-"""Sends a file's events to a topic, in time order and keyed by user."""
+"""Sends files' events to a topic, in time order and keyed by user."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
+from recsys_daemon.logs import Throttle
 from recsys_stream.errors import InputError
-from recsys_stream.events.messages import from_messages
-from recsys_stream.events.schema import plain_value
-from recsys_stream.events.tables import as_dicts
+from recsys_stream.events.schema import BUILT_IN_TYPES, FIRST_CUSTOM
 from recsys_stream.sources.address import KafkaAddress
-from recsys_stream.sources.event_file import EventFile
-from recsys_stream.sources.file_formats import FAULT, LINE
+from recsys_stream.sources.event_file import EventFile, chunk_events, decode_chunk
 from recsys_stream.sources.producer import Producer
+from recsys_stream.sources.reading import Reading
 
 log = logging.getLogger(__name__)
-_encode = msgspec.json.Encoder(enc_hook=plain_value).encode
+
+SAMPLE_SECONDS = 1
 
 
-def publish_file(
-    path: Path, address: KafkaAddress, rate: float | None, report: Callable[[int, int], None]
+def publish_files(
+    paths: Iterable[Path],
+    reading: Reading,
+    address: KafkaAddress,
+    rate: float | None,
+    report: Callable[[int, int], None],
 ) -> dict[str, int]:
-    """Events are not judged here: the daemon knows which types it takes, and counts what it rejects."""
-    sent = skipped = 0
+    """Sends native events, whatever the files' format."""
+    sent, samples = 0, Throttle(SAMPLE_SECONDS)
+
+    def skip(where: str, why: object) -> None:
+        if samples.ready():
+            log.warning("skipped %s: %s", where, why)
+
     producer = Producer(address, linger_ms=10, compression_type="lz4")
     try:
-        with EventFile(path) as file:
-            started = time.monotonic()
+        with EventFile(paths, reading) as file:
+            started, done = time.monotonic(), 0
             for chunk in file.chunks():
-                for origin, (message, key) in enumerate(_messages(chunk)):
+                for origin, message, key in _messages(file, chunk, skip):
                     if rate and (early := started + sent / rate - time.monotonic()) > 0.002:
-                        report(sent + skipped, file.rows)
+                        report(done + origin, file.rows)
                         time.sleep(early)
                     try:
-                        if FAULT in chunk.schema.names and key is None and chunk[FAULT][origin].is_valid:
-                            raise InputError(chunk[FAULT][origin].as_py())
                         producer.send(message, key)
                         sent += 1
                     except InputError as error:
-                        skipped += 1
-                        log.warning("skipped %s: %s", file.locate(chunk, origin), error)
+                        skip(file.locate(chunk, origin), error)
                 producer.flush()  # the client's own queue has no bound
-                report(sent + skipped, file.rows)
+                done += len(chunk)
+                report(done, file.rows)
     finally:
         producer.abandon()
-    return {"sent": sent, "skipped": skipped}
+    return {"sent": sent, "skipped": file.rows - sent}
 
 
-def _messages(chunk: pa.RecordBatch) -> Iterator[tuple[bytes, bytes | None]]:
-    messages = chunk[LINE].to_pylist() if LINE in chunk.schema.names else list(map(_encode, as_dicts(chunk)))
-    batch = from_messages(messages, {})
-    text, keys = batch.text.tobytes(), {}
-    for origin, user_at, user_size, item_at, item_size in batch.rows[
-        ["origin", "user_at", "user_size", "item_at", "item_size"]
-    ].tolist():
-        keys[origin] = text[user_at : user_at + user_size] or text[item_at : item_at + item_size] or None
-    return ((message, keys.get(origin)) for origin, message in enumerate(messages))
+def _messages(
+    file: EventFile, chunk: pa.RecordBatch, skip: Callable[[str, str], None]
+) -> Iterator[tuple[int, bytes, bytes]]:
+    # Only the daemon knows which types its weights add, so any type may pass.
+    batch = decode_chunk(chunk, dict.fromkeys(file.types, FIRST_CUSTOM) | BUILT_IN_TYPES)
+    for origin, _, explanation in batch.rejections():
+        skip(file.locate(chunk, origin), explanation)
+    sound = set(batch.rows["origin"][batch.rows["problem"] == 0].tolist())
+    for origin, event in enumerate(chunk_events(chunk)):
+        if origin in sound:
+            if "timestamp" in event and event["timestamp"].is_integer():
+                event["timestamp"] = int(event["timestamp"])
+            yield origin, msgspec.json.encode(event), (event.get("user") or event["item"]).encode()

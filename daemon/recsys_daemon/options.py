@@ -1,5 +1,6 @@
 """How one daemon is set up."""
 
+import functools
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,14 +8,19 @@ from typing import Any
 
 from recsys_stream.errors import SettingsError
 from recsys_stream.sources.address import SCHEME, KafkaAddress
+from recsys_stream.sources.paths import find_files
+from recsys_stream.sources.reading import NATIVE, Reading
+from recsys_stream.sources.security import OPEN, KafkaSecurity
 from recsys_stream.store.base import is_redis
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    source: str
+    sources: tuple[str, ...]
     store: str
     prefix: str
+    reading: Reading = NATIVE
+    security: KafkaSecurity = OPEN
     http: tuple[str, int] | None = None
     token: str | None = field(default=None, repr=False)
     until_end: bool = False
@@ -31,10 +37,10 @@ class RunOptions:
     model: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.kafka is None and "://" in self.source:
+        if len(self.sources) > 1 and any(source.startswith(SCHEME) for source in self.sources):
+            raise SettingsError("several sources must all be files; several topics read kafka://host:port/one,two")
+        if not self.kafka and not self.files:
             raise SettingsError("a source is a file, or kafka://host:port/topic")
-        if self.kafka is None and not Path(self.source).is_file():
-            raise SettingsError(f"there is no file {self.source}; a source is a file, or kafka://host:port/topic")
         if self.kafka and self.passes > 1:
             raise SettingsError("--passes goes over a file again, and cannot be used with Kafka")
         if self.dead_letter_topic and not self.kafka:
@@ -43,8 +49,16 @@ class RunOptions:
             raise SettingsError("the dead-letter topic cannot be one that is read")
 
     @property
+    def source(self) -> str:
+        return ", ".join(self.sources)
+
+    @functools.cached_property
+    def files(self) -> list[Path]:
+        return [] if "://" in self.source else find_files(self.sources)
+
+    @property
     def kafka(self) -> KafkaAddress | None:
-        return KafkaAddress.parse(self.source) if self.source.startswith(SCHEME) else None
+        return KafkaAddress.parse(self.source, self.security) if self.source.startswith(SCHEME) else None
 
     @property
     def dead_letters(self) -> KafkaAddress | None:

@@ -16,6 +16,7 @@ from recsys_stream.events.schema import (
     CLICK,
     DELETE_ITEM,
     DELETE_USER,
+    IGNORE,
     ITEM,
     MAX_ID_BYTES,
     MAX_RATING,
@@ -62,7 +63,7 @@ _PROBLEMS = {
     NO_USER: ("no_user", "it has no user"),
     NO_ITEM: ("no_item", "it has no item, or is a link with no alias"),
     LONG_ID: ("long_id", f"an id is longer than {MAX_ID_BYTES} bytes"),
-    BAD_TIME: ("bad_timestamp", "its timestamp is neither an epoch time nor ISO 8601"),
+    BAD_TIME: ("bad_timestamp", "its timestamp cannot be read as a time"),
     FUTURE_TIME: ("future_timestamp", "its timestamp is more than a day in the future"),
     BAD_VALUE: ("bad_value", f"a rating's value must be a number within ±{MAX_RATING}"),
 }
@@ -149,6 +150,8 @@ def _settle(rows: Rows, text: Bytes, bounds: NDArray[np.int64], future: int) -> 
 def _shape_problem(row: Row, id_size: int) -> int:
     if row.kind == UNKNOWN:
         return UNKNOWN_TYPE
+    if row.kind == IGNORE:
+        return SKIPPED
     if not row.user_size and row.kind != ITEM and row.kind != DELETE_ITEM:
         return NO_USER
     if not row.item_size and row.kind != USER and row.kind != DELETE_USER:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.events.batch import AVAILABLE, MALFORMED, ROW, UNAVAILABLE, UNSTATED, Batch, Rows, make_batch
 from recsys_stream.events.facts import Fact, context_facts, description
+from recsys_stream.events.mapping import MessageMapping
 from recsys_stream.events.schema import (
     ITEM,
     LINK,
@@ -32,6 +33,7 @@ from recsys_stream.events.times import stamps_of
 Input = TypeVar("Input")
 
 _FAULTS = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
+_FRAME_MARK, _FRAME_BYTES = b"\0", 5  # Schema Registry puts a zero byte and a schema's id before the JSON
 _AVAILABILITY = {None: UNSTATED, True: AVAILABLE, False: UNAVAILABLE}
 _encode = msgspec.msgpack.Encoder(enc_hook=plain_value).encode
 
@@ -46,6 +48,7 @@ class _Format:
     def __init__(self, decoder: Callable[[Any], Any]) -> None:
         self.one = decoder(Event).decode
         self.one_or_many = decoder(Event | list[Event]).decode
+        self.anything = decoder(Any).decode
         self.split = decoder(list[msgspec.Raw]).decode
 
 
@@ -56,11 +59,30 @@ def from_messages(
     messages: Sequence[bytes], codes: Mapping[str, int], received: NDArray[np.int64] | None = None
 ) -> Batch:
     """`received` is each Kafka record's time."""
+    if messages and messages[0].startswith(_FRAME_MARK):
+        messages = list(map(_unframed, messages))
     if messages and max(map(len, messages)) <= MAX_MESSAGE_BYTES:
         decoded = _map_or(_format_of(messages[0]).one_or_many, messages, _decode_with_care)
     else:
         decoded = [_decode_with_care(message) for message in messages]
     return _from_decoded(decoded, codes, received)
+
+
+def from_mapped(
+    messages: Sequence[bytes],
+    mapping: MessageMapping,
+    codes: Mapping[str, int],
+    received: NDArray[np.int64] | None = None,
+) -> Batch:
+    """As `from_messages`, for messages of another shape."""
+
+    def translate(message: bytes) -> list[Any]:
+        found = mapping.events_in(_format_of(message).anything(_within_limits(message)))
+        return [
+            Unreadable("", fault=str(each)) if type(each) is ValueError else _dict_with_care(each) for each in found
+        ]
+
+    return _from_decoded([_or_unreadable(translate, _unframed(message)) for message in messages], codes, received)
 
 
 def from_dicts(events: Sequence[Any], codes: Mapping[str, int]) -> Batch:
@@ -78,6 +100,18 @@ def _map_or(quick: Callable[[Input], Any], inputs: Sequence[Input], careful: Cal
         except _FAULTS:
             results.append(careful(inputs[len(results)]))
     return results
+
+
+def _unframed(message: bytes) -> bytes:
+    return message[_FRAME_BYTES:] if message.startswith(_FRAME_MARK) else message
+
+
+def _within_limits(message: bytes) -> bytes:
+    if not message:
+        raise ValueError("the message is empty")
+    if len(message) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
+    return message
 
 
 def _format_of(message: bytes) -> _Format:
@@ -99,10 +133,10 @@ def _dict_with_care(event: Any) -> Any:
 
 
 def _decode_with_care(message: bytes) -> Any:
-    if not message:
-        return Unreadable("", fault="the message is empty")
-    if len(message) > MAX_MESSAGE_BYTES:
-        return Unreadable("", fault=f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
+    try:
+        message = _within_limits(_unframed(message))
+    except ValueError as fault:
+        return Unreadable("", fault=str(fault))
     decoders = _format_of(message)
     try:
         parts = decoders.split(message)

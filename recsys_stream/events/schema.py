@@ -16,7 +16,7 @@ MAX_RATING = 1000
 MAX_MESSAGE_BYTES = 4 << 20
 
 # Codes are stored in checkpoints. Interactions are `CLICK` and above.
-UNKNOWN, ITEM, DELETE_ITEM, DELETE_USER, USER, LINK = 0, 1, 2, 3, 4, 5
+UNKNOWN, ITEM, DELETE_ITEM, DELETE_USER, USER, LINK, IGNORE = 0, 1, 2, 3, 4, 5, 6
 CLICK, CART, PURCHASE, DISLIKE, RATING = 16, 17, 18, 19, 20
 MIDDLE_RATING, LOW_RATING = 21, 22  # what the model makes of a rating that is not high
 FIRST_CUSTOM, LAST_CUSTOM = 32, 127
@@ -25,6 +25,7 @@ BUILT_IN_TYPES = {
     "item": ITEM,
     "user": USER,
     "link": LINK,
+    "ignore": IGNORE,
     "delete_item": DELETE_ITEM,
     "delete_user": DELETE_USER,
     "click": CLICK,

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple, Self
 
 from recsys_stream.errors import OutageError, SettingsError
+from recsys_stream.sources.security import OPEN, KafkaSecurity
 
 SCHEME = "kafka://"
 CALL_TIMEOUT_MS = 5000
@@ -16,14 +17,15 @@ _ADDRESS = re.compile(rf"{SCHEME}({_HOST}(?:,{_HOST})*)/({_TOPIC}(?:,{_TOPIC})*)
 class KafkaAddress(NamedTuple):
     servers: list[str]
     topics: list[str]
+    security: KafkaSecurity = OPEN
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, security: KafkaSecurity = OPEN) -> Self:
         found = _ADDRESS.fullmatch(text)
         if not found:
             # The text is not repeated, since a mistaken address may hold a password.
             raise SettingsError("a Kafka address reads kafka://host:port[,host:port]/topic[,topic]")
-        return cls(found[1].split(","), list(dict.fromkeys(found[2].split(","))))
+        return cls(found[1].split(","), list(dict.fromkeys(found[2].split(","))), security)
 
     def with_topic(self, topic: str) -> Self:
         if not re.fullmatch(_TOPIC, topic, re.ASCII):
@@ -41,8 +43,8 @@ class KafkaAddress(NamedTuple):
             "bootstrap_timeout_ms": CALL_TIMEOUT_MS,
             "request_timeout_ms": 2 * CALL_TIMEOUT_MS,
             "reconnect_backoff_max_ms": 1000,
-        }
+        } | self.security.client_options()
 
     def outage(self, error: Exception) -> OutageError:
-        reason = "no broker answers" if "bootstrap" in str(error).lower() else str(error)
+        reason = self.security.why_unreachable(self.servers[0]) if "bootstrap" in str(error).lower() else str(error)
         return OutageError(f"cannot use {self}: {reason}")

@@ -50,6 +50,7 @@ class Start:
 
     choice: str | None
     learned_until: int  # the latest interaction's time, or NO_TIME
+    back: int = 0  # messages of each partition that "latest" still reads
 
     def since(self) -> int:
         """Interactions before this time are left out."""

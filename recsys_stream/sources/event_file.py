@@ -1,34 +1,50 @@
-"""A file's events in stable time order, sorted on disk when they do not fit in memory."""
+"""The events of one file or several in stable time order, sorted on disk when they do not fit in memory."""
 
-import itertools
+import collections
+import logging
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import duckdb
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.batch import MALFORMED, Batch
-from recsys_stream.events.messages import from_messages
-from recsys_stream.events.tables import column_stamps, from_table
+from recsys_stream.events.messages import from_dicts
+from recsys_stream.events.tables import as_dicts, from_table
 from recsys_stream.events.times import NO_TIME, fill_millis
-from recsys_stream.sources.file_formats import FAULT, LINE, NUMBER, Chunks, read_chunks
+from recsys_stream.sources.file_formats import unit_of
+from recsys_stream.sources.file_rows import FAULT, NUMBER, REST, FileRows
+from recsys_stream.sources.paths import find_files
+from recsys_stream.sources.reading import NATIVE, Reading
+
+log = logging.getLogger(__name__)
 
 BATCH_ROWS = 16_384
+SORT_MEMORY = "1GB"
+_FILE = "_file"
+
+Chunks = Iterator[pa.RecordBatch]
 
 
 class EventFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """Logs what it made of each file. A path may also be a directory or a pattern."""
+
+    def __init__(self, paths: Path | str | Iterable[Path | str], reading: Reading = NATIVE) -> None:
+        self.paths = find_files([paths] if isinstance(paths, Path | str) else paths)
+        self.rows = 0
+        self.skipped: collections.Counter[str] = collections.Counter()  # by reason; these rows have the type `ignore`
+        self.types: collections.Counter[str] = collections.Counter()  # of the other rows
         self._spill = tempfile.TemporaryDirectory(prefix="recsys-sort-")
-        settings = {"temp_directory": self._spill.name, "memory_limit": "1GB", "autoinstall_known_extensions": "false"}
-        self._database = duckdb.connect(config=dict(settings))
+        settings = {"temp_directory": self._spill.name, "memory_limit": SORT_MEMORY}
+        self._database = duckdb.connect(config={"autoinstall_known_extensions": "false", **settings})
         self._database.execute("SET enable_progress_bar = false")
         try:
-            self.rows = self._sort()
+            self._sort(reading)
         except BaseException:
             self.close()
             raise
@@ -38,8 +54,8 @@ class EventFile:
             yield from self._database.sql(f"FROM events OFFSET {skip:d}").to_arrow_reader(BATCH_ROWS)
 
     def locate(self, chunk: pa.RecordBatch, origin: int) -> str:
-        is_line = LINE in chunk.schema.names or (FAULT in chunk.schema.names and chunk[FAULT][origin].is_valid)
-        return f"{self.path.name} {'line' if is_line else 'row'} {chunk[NUMBER][origin]}"
+        path = self.paths[chunk[_FILE][origin].as_py()]
+        return f"{path.name} {unit_of(path)} {chunk[NUMBER][origin]}"
 
     def close(self) -> None:
         self._database.close()
@@ -51,45 +67,54 @@ class EventFile:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _sort(self) -> int:
-        chunks = _with_times(read_chunks(self.path, self._database.cursor()))
-        first = next(chunks, None)
-        if first is None:
-            return 0
-        self._database.from_arrow(pa.table(first[:0])).create("unsorted")
-        for chunk in itertools.chain([first], chunks):
-            self._database.from_arrow(pa.table(chunk)).insert_into("unsorted")
+    def _sort(self, reading: Reading) -> None:
         try:
-            self._database.execute("CREATE TABLE events AS SELECT * EXCLUDE _time FROM unsorted ORDER BY _time, rowid")
-        except duckdb.Error as error:
-            raise InputError(f"{self.path} cannot be sorted: {str(error).splitlines()[0]}") from error
-        self._database.execute("DROP TABLE unsorted")
-        return int(self._database.table("events").shape[0])
+            for chunk in self._read(reading):
+                rows = self._database.from_arrow(pa.table(chunk))
+                (rows.insert_into if self.rows else rows.create)("unsorted")
+                self.rows += len(chunk)
+            if self.rows:
+                self._database.execute(
+                    "CREATE TABLE events AS SELECT * EXCLUDE _time FROM unsorted ORDER BY _time, rowid;"
+                    "DROP TABLE unsorted"
+                )
+        except (duckdb.Error, OSError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"the rows cannot be sorted in {tempfile.gettempdir()} (see TMPDIR): {reason}") from error
+
+    def _read(self, reading: Reading) -> Chunks:
+        for number, path in enumerate(self.paths):
+            file = FileRows(path, reading, Path(self._spill.name, "draft.arrow"))
+            for chunk in _with_times(file):
+                yield chunk.append_column(_FILE, pa.repeat(pa.scalar(number, pa.int32()), len(chunk)))
+            self.skipped += file.skipped
+            self.types += file.types
+            for line in file.report():
+                log.info("%s: %s", path.name, line)
 
 
 def decode_chunk(chunk: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
-    if LINE in chunk.schema.names:
-        return from_messages(chunk[LINE].to_numpy(zero_copy_only=False).tolist(), codes)
-    batch = from_table(chunk, codes)
-    if FAULT in chunk.schema.names and chunk[FAULT].null_count < len(chunk):
+    is_flat = chunk[REST].null_count == len(chunk)
+    batch = from_table(chunk, codes) if is_flat else from_dicts(chunk_events(chunk), codes)
+    if chunk[FAULT].null_count < len(chunk):
         faults = chunk[FAULT].take(batch.rows["origin"])
         for row in np.flatnonzero(faults.is_valid()).tolist():
             batch.rows["problem"][row], batch.notes[row] = MALFORMED, faults[row].as_py()
     return batch
 
 
-def _with_times(chunks: Chunks) -> Chunks:
+def chunk_events(chunk: pa.RecordBatch) -> list[dict[str, Any]]:
+    """One native event for each row."""
+    rests = chunk[REST].to_pylist()
+    return [row | msgspec.json.decode(rest) if rest else row for row, rest in zip(as_dicts(chunk), rests, strict=True)]
+
+
+def _with_times(chunks: Iterable[pa.RecordBatch]) -> Chunks:
     """Add the time to sort by. A row with none stays behind the row above it."""
     previous = NO_TIME
     for chunk in chunks:
-        stamps = np.full(len(chunk), np.nan)
-        if LINE in chunk.schema.names:
-            rows = decode_chunk(chunk, {}).rows
-            stamps[rows["origin"]] = rows["stamp"]
-        elif "timestamp" in chunk.schema.names:
-            stamps[:] = column_stamps(chunk["timestamp"])
         times = np.full(len(chunk) + 1, previous)
-        fill_millis(stamps, times[1:])
+        fill_millis(np.array(chunk["timestamp"].to_numpy(zero_copy_only=False)), times[1:])
         times = times[np.maximum.accumulate(np.where(times == NO_TIME, 0, np.arange(len(times))))]
         previous = int(times[-1])
         yield chunk.append_column("_time", pa.array(times[1:]))

@@ -1,88 +1,212 @@
-"""Reads CSV, TSV, JSON Lines and Parquet as Arrow tables, in the file's own order."""
+"""Reads delimited text, JSON and Parquet as columns of cells, in the file's own order."""
 
-import codecs
-import functools
-import glob
+import collections
+import csv
 import gzip
-from collections.abc import Callable, Iterator
+import itertools
+import json
+import operator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO, Any, NamedTuple
 
-import duckdb
+import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recsys_stream.errors import InputError
-from recsys_stream.events.tables import COLUMNS, check_columns
+from recsys_stream.errors import InputError, SettingsError
+from recsys_stream.events.schema import MAX_MESSAGE_BYTES
+from recsys_stream.sources import paths
+from recsys_stream.sources.columns import Columns, match_columns
+from recsys_stream.sources.reading import NATIVE, Reading
 
-CHUNK_ROWS = 65_536
-LINE = "_line"  # a JSON Lines file's only column, which holds the message
-FAULT = "_fault"  # why a CSV row could not be split into its columns
-NUMBER = "_number"  # of the line or row in the file
+CHUNK_ROWS = 16_384
+HEADER_LINES = 100  # how far down a header is looked for
+SEPARATORS = ",;\t|"
 
-Chunks = Iterator[pa.RecordBatch]
+Record = tuple[int, Any]  # a line's or row's number, and its cells or the ValueError that says why it has none
 
 
-def read_chunks(path: Path, database: duckdb.DuckDBPyConnection) -> Chunks:
-    name = path.name.lower().removesuffix(".gz")
-    reader = _READERS.get(Path(name).suffix)
-    if reader is None:
-        raise InputError(f"{path} is of no known format; name it {', '.join(_READERS)}, with .gz added if gzipped")
+class Cells(NamedTuple):
+    columns: Columns
+    values: dict[str, Any]  # by column: an Arrow array, or a list
+    numbers: Any
+    faults: list[str | None] | None = None
+    separator: str | None = None  # of a delimited file, in which every cell is text
+
+
+def read_cells(path: Path, reading: Reading) -> Iterator[Cells]:
+    suffix = paths.suffix_of(path)
+    if suffix not in paths.SUFFIXES:
+        raise InputError(f"{path} is of no known format; name it {', '.join(paths.SUFFIXES)}, with .gz if gzipped")
+    if reading.mapping and suffix in paths.DELIMITED:
+        raise SettingsError(f"--format and [mapping] are for JSON, which {path} is not; use --columns")
     try:
-        yield from reader(path, database)
-    except (duckdb.Error, pa.ArrowException, OSError, EOFError) as error:
+        if suffix in paths.PARQUET:
+            yield from _parquet(path, reading)
+            return
+        with _open_text(path, reading) as file:
+            if suffix in paths.DELIMITED:
+                yield from _delimited(file, path, reading)
+            else:
+                yield from _objects(_json_lines(file) if suffix in paths.JSON_LINES else _json(file), path, reading)
+    except (pa.ArrowException, msgspec.DecodeError, csv.Error, zlib.error, OSError, EOFError, RecursionError) as error:
         raise InputError(f"{path} cannot be read: {str(error).strip().splitlines()[0]}") from error
+    except UnicodeError as error:
+        raise wrong_encoding(str(path), reading) from error
 
 
-def _json_lines(path: Path, _: duckdb.DuckDBPyConnection) -> Chunks:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        read = 0
-        while lines := file.readlines(8 << 20):
-            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
-            numbers = [number for number, line in enumerate(lines, read + 1) if not line.isspace()]
-            messages = [line.rstrip() for line in lines if not line.isspace()]
-            read += len(lines)
-            yield pa.record_batch({LINE: pa.array(messages, pa.large_binary()), NUMBER: pa.array(numbers, pa.int64())})
+def unit_of(path: Path) -> str:
+    return "row" if paths.suffix_of(path) in paths.PARQUET + paths.JSON else "line"
 
 
-def _parquet(path: Path, _: duckdb.DuckDBPyConnection) -> Chunks:
+def wrong_encoding(subject: str, reading: Reading) -> SettingsError:
+    return SettingsError(f"{subject} is not {reading.encoding or 'UTF-8'}; name its encoding, as in --encoding cp1252")
+
+
+def _open_text(path: Path, reading: Reading) -> IO[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as file:
+        encoding = reading.encoding or json.detect_encoding(file.read(4))  # by the byte-order mark, else UTF-8
+    # Undecodable bytes are let through, since they do no harm in a column that is not used.
+    return opener(path, "rt", encoding=encoding, errors="surrogateescape")  # type: ignore[no-any-return]
+
+
+def _in_chunks(records: Iterable[Record]) -> Iterator[tuple[tuple[int, ...], list[Any], list[str | None] | None]]:
+    remaining = iter(records)
+    while chunk := list(itertools.islice(remaining, CHUNK_ROWS)):
+        numbers, rows = zip(*chunk, strict=True)
+        has_faults = ValueError in set(map(type, rows))
+        yield (
+            numbers,
+            list(rows),
+            [str(row) if type(row) is ValueError else None for row in rows] if has_faults else None,
+        )
+
+
+def _parquet(path: Path, reading: Reading) -> Iterator[Cells]:
     with pq.ParquetFile(path) as file:
-        names = _event_columns(file.schema_arrow.names, path)
-        yield from _numbered(file.iter_batches(CHUNK_ROWS, columns=list(names)), names)
+        if reading.mapping:
+            rows = (row for chunk in file.iter_batches(CHUNK_ROWS) for row in chunk.to_pylist())
+            yield from _objects(enumerate(rows, 1), path, reading)
+            return
+        columns, read = match_columns(file.schema_arrow.names, reading), 0
+        columns.check(str(path), reading)
+        for chunk in file.iter_batches(4 * CHUNK_ROWS, columns=columns.used):
+            yield Cells(
+                columns, {name: chunk[name] for name in columns.used}, pa.arange(read + 1, read + len(chunk) + 1)
+            )
+            read += len(chunk)
 
 
-def _delimited(path: Path, database: duckdb.DuckDBPyConnection) -> Chunks:
-    query = "FROM read_csv(?, header = true, all_varchar = true, store_rejects = true, hive_partitioning = false)"
-    rows = database.sql(query, params=[glob.escape(str(path.resolve()))]).to_arrow_reader(CHUNK_ROWS)
-    names = _event_columns(rows.schema.names, path)
-    for chunk in _numbered(rows, names):
-        # A spreadsheet saves an empty row as a row of separators.
-        chunk = chunk.filter(functools.reduce(pc.or_, [chunk[name].is_valid() for name in names.values()]))
-        yield chunk.append_column(FAULT, pa.nulls(len(chunk), pa.string()))
-    faults = database.sql("SELECT line, any_value(error_message) FROM reject_errors GROUP BY line ORDER BY line")
-    for chunk in faults.to_arrow_reader(CHUNK_ROWS):
-        columns = dict.fromkeys(names.values(), pa.nulls(len(chunk), pa.string()))
-        yield pa.record_batch(columns | {NUMBER: chunk.column(0).cast(pa.int64()), FAULT: chunk.column(1)})
+def _json(file: IO[str]) -> Iterator[Record]:
+    documents = msgspec.json.Decoder().decode_lines(file.read())
+    return enumerate((each for document in documents for each in _members(document)), 1)
 
 
-def _event_columns(header: list[str], path: Path) -> dict[str, str]:
-    """The file's names for an event's fields, and the fields that they stand for."""
-    check_columns([name.strip().lower() for name in header], str(path))
-    return {name: name.strip().lower() for name in header if name.strip().lower() in COLUMNS}
+def _json_lines(file: IO[str]) -> Iterator[Record]:
+    decode = msgspec.json.Decoder().decode
+    for number, line in enumerate(file, 1):
+        try:
+            if not line.isspace():
+                for member in _members(decode(line.lstrip("\ufeff"))):  # joined files each bring their mark
+                    yield number, member
+        except (msgspec.DecodeError, RecursionError) as fault:
+            yield number, ValueError(str(fault))
+        except UnicodeError:
+            yield number, ValueError("it is not UTF-8; see --encoding")
 
 
-def _numbered(chunks: Chunks, names: dict[str, str]) -> Chunks:
-    read = 0
-    for chunk in chunks:
-        numbers = pa.arange(read + 1, read + len(chunk) + 1)
-        read += len(chunk)
-        yield chunk.select(list(names)).rename_columns(names).append_column(NUMBER, numbers)
+def _members(document: Any) -> list[Any]:
+    return document if type(document) is list else [document]
 
 
-_READERS: dict[str, Callable[[Path, duckdb.DuckDBPyConnection], Chunks]] = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".parquet": _parquet,
-}
+def _objects(records: Iterator[Record], path: Path, reading: Reading) -> Iterator[Cells]:
+    if mapping := reading.translation:
+        records = (
+            (number, event)
+            for number, record in records
+            for event in ([record] if type(record) is ValueError else mapping.events_in(record))
+        )
+        reading = NATIVE
+    records = (
+        (number, record if type(record) in (dict, ValueError) else ValueError("an event must be an object"))
+        for number, record in records
+    )
+    keys = dict.fromkeys(["type", "user", "item"] if mapping else [])
+    for numbers, rows, faults in _in_chunks(records):
+        rows = [row if type(row) is dict else {} for row in rows]
+        keys |= dict.fromkeys(itertools.chain.from_iterable(rows))
+        if faults and not keys:
+            raise InputError(f"{path} {unit_of(path)} {numbers[0]} cannot be read, nor can the next: {faults[0]}")
+        columns = match_columns(list(keys), reading)
+        columns.check(str(path), reading)
+        values = {name: [row.get(name, msgspec.UNSET) for row in rows] for name in columns.used}
+        yield Cells(columns, values, numbers, faults)
+
+
+def _delimited(file: IO[str], path: Path, reading: Reading) -> Iterator[Cells]:
+    csv.field_size_limit(MAX_MESSAGE_BYTES)
+    top = list(itertools.islice(file, HEADER_LINES))
+    if not "".join(top).strip():
+        return
+    above, separator, columns = _find_header(top, reading)
+    columns.check(str(path), reading)
+    lines = itertools.chain(top[above + 1 :], file)
+    header = _split(top[above], separator)
+    for numbers, rows, faults in _in_chunks(_rows(lines, separator, header, above + 1, path)):
+        if faults:
+            rows = [[""] * len(header) if fault else row for row, fault in zip(rows, faults, strict=True)]
+        values = {name: list(map(operator.itemgetter(columns.header.index(name)), rows)) for name in columns.used}
+        yield Cells(columns, values, numbers, faults, separator)
+
+
+def _find_header(top: list[str], reading: Reading) -> tuple[int, str, Columns]:
+    """The header is the first line that names the most fields, whatever stands above it."""
+    candidates = (
+        (above, separator, match_columns([cell.strip() for cell in _split(line, separator)], reading, nested=False))
+        for above, line in enumerate(top)
+        for separator in SEPARATORS
+    )
+
+    def merit(candidate: tuple[int, str, Columns]) -> tuple[int, int, int]:
+        columns = candidate[2]
+        return -len(columns.missing()), sum(map(bool, columns.header)) > 1, len(columns.fields)
+
+    return max(candidates, key=merit)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _rows(lines: Iterator[str], separator: str, header: list[str], above: int, path: Path) -> Iterator[Record]:
+    """`above` counts the lines before these."""
+    latest: collections.deque[str] = collections.deque(maxlen=1)
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            latest.append(line)
+            yield line
+
+    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
+    width, named = len(header), max(place for place, name in enumerate(header, 1) if name)
+    while True:
+        first = above + reader.line_num + 1
+        try:
+            row = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if above + reader.line_num > first:
+                raise InputError(f"{path} line {first} opens a quote that is not closed; close it") from error
+            row = _split(latest[0], separator)  # a stray quote, as in: "Big" mug
+        if row == header or not "".join(row).strip():  # joined files repeat their header
+            continue
+        if len(row) == width:
+            yield first, row
+        elif len(row) >= named and not "".join(row[named:]).strip():
+            yield first, row + [""] * width
+        else:
+            yield first, ValueError(f"it has {len(row)} cells where the header has {named}")

@@ -10,10 +10,11 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, OffsetOutOfRangeError
 
 from recsys_stream.errors import OutageError
-from recsys_stream.events.messages import from_messages
+from recsys_stream.events.messages import from_mapped, from_messages
 from recsys_stream.sources.address import CALL_TIMEOUT_MS, KafkaAddress
 from recsys_stream.sources.base import Delivery, GapError, Positions, Start
 from recsys_stream.sources.merge import Lane, take_earliest
+from recsys_stream.sources.reading import NATIVE, Reading
 from recsys_stream.sources.record_batches import WholeBatches
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,17 @@ def position_key(topic: str) -> str:
 
 class KafkaSource:
     def __init__(
-        self, address: KafkaAddress, codes: Mapping[str, int], stored: Positions, start: Start, accept_gap: bool = False
+        self,
+        address: KafkaAddress,
+        codes: Mapping[str, int],
+        stored: Positions,
+        start: Start,
+        accept_gap: bool = False,
+        reading: Reading = NATIVE,
     ) -> None:
         self.lag: int | None = None
-        self._address, self._codes, self._start, self._accept_gap = address, codes, start, accept_gap
+        self._address, self._start, self._accept_gap = address, start, accept_gap
+        self._codes, self._mapping = reading.message_codes(codes), reading.knowing(codes).translation
         self._delivered = {key: stored[key] for key in map(position_key, address.topics) if key in stored}
         self._consumer: Any = None
         self._lanes: dict[TopicPartition, Lane] = {}
@@ -136,7 +144,8 @@ class KafkaSource:
     def _open_lane(self, part: TopicPartition, first: int, end: int) -> Lane:
         entry = self._delivered.get(position_key(part.topic))
         if entry is None:
-            position, since = end if self._start.choice == "latest" else first, self._start.since()
+            position = max(end - self._start.back, first) if self._start.choice == "latest" else first
+            since = self._start.since()
             if position < end:
                 self._unchecked_topics.add(part.topic)
         elif entry["identity"] != self._identities[part.topic]:
@@ -200,7 +209,10 @@ class KafkaSource:
             self._delivered = positions
             return Delivery(from_messages([], self._codes), positions, str)
 
-        batch = from_messages(merged.values, self._codes, merged.times)
+        if self._mapping:
+            batch = from_mapped(merged.values, self._mapping, self._codes, merged.times)
+        else:
+            batch = from_messages(merged.values, self._codes, merged.times)
         if any(lane.since for lane in lanes):
             batch.skip_between(0, np.array([lane.since for lane in lanes])[merged.lanes[batch.rows["origin"]]])
         for topic in list(self._unchecked_topics):

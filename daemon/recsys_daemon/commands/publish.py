@@ -1,23 +1,33 @@
 """`publish`."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from recsys_daemon.flags import FILE, common, flag
+from recsys_daemon.flags import common, flag
+from recsys_daemon.input_flags import with_kafka_security, with_reading
 from recsys_daemon.output import progress, show_fields
+
+if TYPE_CHECKING:
+    from recsys_stream.sources.reading import Reading
+    from recsys_stream.sources.security import KafkaSecurity
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @flag("--to", required=True, metavar="KAFKA", help="kafka://host:port/topic")
 @flag("--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Messages per second, at most.")
+@with_reading
+@with_kafka_security
 @common
-def publish(file: Path, to: str, rate: float | None, as_json: bool) -> None:
-    """Send a file's events to a topic, keyed by user."""
-    from recsys_daemon.file_publishing import publish_file
+def publish(
+    files: tuple[str, ...], to: str, rate: float | None, reading: "Reading", security: "KafkaSecurity", as_json: bool
+) -> None:
+    """Send files' events to a topic, keyed by user."""
+    from recsys_daemon.file_publishing import publish_files
     from recsys_stream.sources.address import KafkaAddress
+    from recsys_stream.sources.paths import find_files
 
     with progress("Publishing") as report:
-        counts = publish_file(file, KafkaAddress.parse(to), rate, report)
+        counts = publish_files(find_files(files), reading, KafkaAddress.parse(to, security), rate, report)
     show_fields(counts, as_json)

@@ -1,0 +1,1 @@
+"""What `recsys-stream check` looks at."""

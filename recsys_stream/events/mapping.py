@@ -1,0 +1,98 @@
+"""Finds events in JSON of any shape, by paths such as `properties.products[].product_id`."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import msgspec
+
+from recsys_stream.errors import SettingsError
+from recsys_stream.events.type_names import USUAL_TYPES, folded
+
+Paths = str | tuple[str, ...]  # of several, the first that leads to a value counts
+Found = dict[str, Any] | ValueError  # a native event, or why there is none
+
+_PATH = re.compile(r"[^.\[\]]+(\[\])?(\.[^.\[\]]+(\[\])?)*")
+
+
+class MessageMapping(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    events: Paths = ()  # where a message holds several; each inherits the message's other keys
+    type: Paths = "type"
+    user: Paths = "user"
+    anonymous: Paths = ()  # stands in for a missing user, and is linked to one that is there
+    item: Paths = "item"
+    timestamp: Paths = "timestamp"
+    id: Paths = ()
+    value: Paths = ()
+    types: dict[str, str] = msgspec.field(default_factory=USUAL_TYPES.copy)  # by folded name; others are ignored
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """With the keys of a `[mapping]` table in place of its own. Types are added to those that it has."""
+        try:
+            given = msgspec.convert(msgspec.structs.asdict(self) | dict(changes), type(self))
+        except msgspec.ValidationError as error:
+            keys = ", ".join(self.__struct_fields__)
+            raise SettingsError(f"[mapping] is wrong: {str(error).replace('$.', '')}; its keys are {keys}") from error
+        for name in changes.keys() - {"types"}:
+            for path in _each(getattr(given, name)):
+                if not _PATH.fullmatch(path):
+                    raise SettingsError(f"in [mapping], {name} must be a path such as order.lines[].sku, not {path!r}")
+        added = {folded(name): ours for name, ours in given.types.items()}
+        return msgspec.structs.replace(given, types=self.types | added)
+
+    def events_in(self, message: Any) -> Iterator[Found]:
+        for envelope in message if isinstance(message, list) else [message]:
+            for entry in _values(envelope, self.events) or [envelope]:
+                if isinstance(entry, dict):
+                    yield from self._translate(envelope | entry)
+                else:
+                    yield ValueError("an event must be an object")
+
+    def _translate(self, entry: dict[str, Any]) -> Iterator[Found]:
+        name = _value(entry, self.type)
+        if name is None:
+            yield ValueError(f"it has no type at {' or '.join(_each(self.type))}")
+            return
+        kind = self.types.get(folded(str(name)), "ignore")
+        user, anonymous, time = _value(entry, self.user), _value(entry, self.anonymous), _value(entry, self.timestamp)
+        links = user is not None and anonymous is not None and str(user) != str(anonymous)
+        if links:
+            yield {"type": "link", "user": user, "alias": anonymous, "timestamp": time}
+        if kind == "ignore" or (kind == "link" and not links):
+            yield {"type": "ignore", "timestamp": time}
+        elif kind != "link":
+            items = _values(entry, self.item)
+            yield {
+                "type": kind,
+                "user": anonymous if user is None else user,
+                **({"item": items[0]} if len(items) == 1 else {"items": items or None}),
+                "timestamp": time,
+                "id": _value(entry, self.id),
+                "value": _value(entry, self.value),
+            }
+
+
+def _each(paths: Paths) -> tuple[str, ...]:
+    return (paths,) if isinstance(paths, str) else paths
+
+
+@functools.cache
+def _keys(paths: Paths) -> list[list[str]]:
+    return [path.replace("[]", "").split(".") for path in _each(paths)]
+
+
+def _values(document: Any, paths: Paths) -> list[Any]:
+    """A list on the way stands for each of its members. Null and empty text are no value."""
+    for keys in _keys(paths):
+        found = [document]
+        for key in keys:
+            children = [parent.get(key) for parent in found if isinstance(parent, dict)]
+            found = [each for child in children for each in (child if isinstance(child, list) else [child])]
+        if found := [value for value in found if value is not None and value != ""]:
+            return found
+    return []
+
+
+def _value(document: Any, paths: Paths) -> Any:
+    return next(iter(_values(document, paths)), None)

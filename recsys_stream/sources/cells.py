@@ -1,0 +1,79 @@
+"""What one cell of a file means, whether it was typed in a spreadsheet or exported by a program."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import UNSET
+
+from recsys_stream.events.type_names import folded
+
+EMPTY = ("", "NULL", "\\N", "#N/A")
+# These could be somebody's name, so they stand for an empty cell only among numbers and dates.
+NO_NUMBER = ("null", "NaN", "nan", "NaT", "NA", "N/A", "n/a", "None")
+WHOLE_NUMBER = r"^(\d+)(\.0+)?$"
+ROUNDED_NUMBER = r"^\d(\.\d+)?E\+\d+$"
+NEGATIVE_NUMBER = "^[-\u2212(].*[1-9]|[1-9].*-$"
+
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?", re.ASCII)
+_AVAILABILITY = dict.fromkeys(["true", "t", "yes", "y", "instock", "available"], True) | dict.fromkeys(
+    ["false", "f", "no", "n", "outofstock", "soldout", "unavailable"], False
+)
+
+
+def as_text(cells: Any) -> pa.Array:
+    """Trimmed, and null where empty. Raises UnicodeError for text that was not decoded."""
+    if isinstance(cells, list):
+        try:
+            cells = pa.array(cells, pa.string())
+        except pa.ArrowTypeError:
+            cells = pa.array([None if cell is None or cell is UNSET else str(cell) for cell in cells], pa.string())
+    elif pa.types.is_floating(cells.type):
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+        integers = pc.if_else(whole, cells, None).cast(pa.int64()).cast(pa.string())
+        cells = pc.coalesce(integers, pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string()))
+    elif isinstance(cells.type, pa.UuidType):
+        return as_text(cells.to_pylist())
+    return without(pc.utf8_trim_whitespace(cells.cast(pa.string())), EMPTY)
+
+
+def without(text: pa.Array, markers: tuple[str, ...]) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(markers)), None, text)
+
+
+def matching(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, pattern).fill_null(False)
+
+
+def as_list(cells: Any) -> list[Any]:
+    """UNSET where a cell is empty. Only JSON has a null, which clears a field."""
+    if isinstance(cells, list):
+        return cells
+    return [UNSET if cell is None else _plain(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")]
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, dict):
+        return {name: _plain(value) for name, value in cell.items() if value is not None}
+    return float(cell) if isinstance(cell, Decimal) else cell
+
+
+def typed(text: str | None, separator: str) -> Any:
+    """A delimited file's cell as the value that JSON or Parquet would hold. 007 is a code, and stays text."""
+    if text is None:
+        return UNSET
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    number = text.replace(",", ".") if separator == ";" and _DECIMAL_COMMA.fullmatch(text) else text
+    if _PLAIN_NUMBER.fullmatch(number):
+        return float(number) if "." in number else int(number)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def availability(text: str) -> bool | str:
+    """A count of stock says it too. Other text is left for the event's rules to reject."""
+    if _PLAIN_NUMBER.fullmatch(text):
+        return float(text) > 0
+    return _AVAILABILITY.get(folded(text), text)

@@ -1,0 +1,100 @@
+"""Which of a file's columns stands for which field of an event."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recsys_stream.errors import SettingsError
+from recsys_stream.events.type_names import folded
+from recsys_stream.sources.reading import Reading
+
+# Folded, and in order of preference.
+_USUAL = {
+    "user": "user userid customerid customer customerno customernumber custid uid accountid memberid householdid "
+    "shopperid buyerid visitorid visitor clientid userpseudoid anonymousid sessionid usersession",
+    "item": "item itemid productid sku stockcode skuid productsku lineitemsku productcode itemcode articleid "
+    "articleno variantid asin ean product article movieid",
+    "type": "type eventtype event eventname action actiontype behaviortype behaviourtype behavior behaviour "
+    "interactiontype interaction",
+    "timestamp": "timestamp eventtime eventtimestamp datetime ts timestampms invoicedate orderdate ordertime "
+    "purchasedate purchasetime transactiontimestamp transactiondate transactiontime occurredat orderedat "
+    "purchasedat createdat eventdate date time",
+    "id": "id eventid",
+    "value": "rating value stars eventvalue score",
+    "quantity": "quantity qty lineitemquantity units",
+    "title": "title name productname itemname producttitle",
+    "available": "available instock isavailable availability",
+    "alias": "alias",
+}
+USUAL_COLUMNS = {field: names.split() for field, names in _USUAL.items()}
+NESTED = ("items", "context", "features", "attributes")
+CLOCK = "time of day"
+FIELDS = (*USUAL_COLUMNS, *NESTED)
+_DESCRIBING = {"item": ("item", "title", "available"), "user": ("user",)}
+
+
+@dataclass(frozen=True)
+class Columns:
+    header: Sequence[str]
+    fields: dict[str, str]  # the column of each field that has one
+    features: list[str]
+    type: str  # of every row, if there is no type column
+
+    @property
+    def used(self) -> list[str]:
+        return list(dict.fromkeys([*self.fields.values(), *self.features]))
+
+    def missing(self) -> list[str]:
+        present = set(self.fields) | ({"item"} if "items" in self.fields else set())
+        needed = {"item": ["item"], "delete_item": ["item"], "user": ["user"], "delete_user": ["user"]}
+        return [field for field in needed.get(self.type, ["user", "item"]) if field not in present]
+
+    def roles(self) -> dict[str, str]:
+        roles = dict.fromkeys(filter(None, self.header), "unused") | dict.fromkeys(self.features, "feature")
+        return roles | {column: field for field, column in self.fields.items()}
+
+    def check(self, subject: str, reading: Reading) -> None:
+        found = f"(found {', '.join(filter(None, self.header))[:300]})"
+        for field, column in reading.columns:
+            if field != "ignore" and folded(column) not in map(folded, self.header):
+                raise SettingsError(f"{subject} has no column {column} {found}; correct --columns {field}={column}")
+        for column in self.used:
+            if self.header.count(column) > 1:
+                raise SettingsError(f"{subject} has two columns named {column}; rename one")
+        missing = self.missing()
+        # With a type column, the rows may all be of types that need only one of the two.
+        if missing and ("type" not in self.fields or len(missing) > 1):
+            raise self.lacking(subject, missing)
+
+    def lacking(self, subject: str, missing: list[str]) -> SettingsError:
+        advice = "name it with --columns " + ",".join(f"{field}=COLUMN" for field in missing)
+        if len(missing) == 1 and self.type not in _DESCRIBING:
+            advice += f", or read it as a table of {'items' if missing == ['user'] else 'users'} with --type "
+            advice += "item" if missing == ["user"] else "user"
+        found = ", ".join(filter(None, self.header))[:300]
+        return SettingsError(f"{subject} has no {' or '.join(missing)} column (found {found}); {advice}")
+
+
+def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = True) -> Columns:
+    """`nested` is whether the format's cells can hold lists and objects."""
+    kind = reading.type or "purchase"
+    free = {folded(column): column for column in reversed(header) if folded(column)}
+    fields = {}
+    for field, name in reading.columns:
+        column = name if name in header else free.get(folded(name))
+        free.pop(folded(name), None)
+        if column and field != "ignore":
+            fields[field] = column
+    for field in (*_DESCRIBING.get(kind, USUAL_COLUMNS), *(NESTED if nested else ())):
+        names = [*USUAL_COLUMNS.get(field, [field]), *(["id"] if field == kind else [])]
+        if field not in fields and (name := next((name for name in names if name in free), "")):
+            fields[field] = free.pop(name)
+    if folded(fields.get("timestamp", "")).endswith("date") and "time" in free:
+        fields[CLOCK] = free.pop("time")
+    if kind in _DESCRIBING:
+        ignored = {folded(name) for field, name in reading.columns if field == "ignore"}
+        others = [column for column in header if folded(column) not in {"", *ignored} and column not in fields.values()]
+        return Columns(header, fields, others, kind)
+    if "type" not in fields:
+        unread = {"title", "available", "alias", "features", "attributes"} | ({"value"} if kind != "rating" else set())
+        fields = {field: column for field, column in fields.items() if field not in unread}
+    return Columns(header, fields, [], kind)

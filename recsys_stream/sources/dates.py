@@ -1,0 +1,128 @@
+"""A file's dates, however they are spelled. Whether 03/04 is in March is settled by the whole file."""
+
+import contextlib
+import functools
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser
+from numpy.typing import NDArray
+
+from recsys_stream.errors import SettingsError
+from recsys_stream.events.tables import column_stamps
+from recsys_stream.events.times import UNREADABLE
+
+Stamps = NDArray[np.float64]
+
+ORDERS = {"dmy": "day first", "mdy": "month first"}
+_DAY_SECONDS = 86_400
+_SPREADSHEET_1970, _SPREADSHEET_2100 = 25_569, 73_051  # spreadsheets count days from 1899
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_CLOCK = re.compile(
+    r"(?:T|\bat )?(?<![\d:])(\d\d?:\d\d(?::\d\d)?)(?:[.,](\d+))?(\s*[ap]\.?m\b\.?)?"
+    r"\s*(?:Z|UTC|GMT)?\s*([+-]\d\d(?::?\d\d)?\b)?(?:\s*\(.*\))?",
+    re.IGNORECASE,
+)
+_YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})")
+
+
+class Dates:
+    """Give `read` all of a file's timestamps, then `settle`, and then `choose` between the two readings."""
+
+    def __init__(self, order: str | None) -> None:
+        self._order = order
+        self._evidence: dict[str, str] = {}  # the first date that fits only one order, and the first that fits "both"
+        self._least, self._most = math.inf, -math.inf
+
+    def read(self, column: pa.Array, locate: Callable[[int], str]) -> tuple[Stamps, Stamps]:
+        """Epoch numbers with the day first, and with the month first."""
+        if pa.types.is_integer(column.type) and 1970_01_01 <= (pc.max(column).as_py() or 0) < 2100_01_01:
+            column = column.cast(pa.string())
+        stamps = np.array(column_stamps(column))
+        if len(finite := stamps[np.isfinite(stamps)]):
+            self._least, self._most = min(self._least, finite.min()), max(self._most, finite.max())
+        rows = np.flatnonzero(stamps == UNREADABLE)
+        if not len(rows):
+            return stamps, stamps
+        written = column.take(rows).cast(pa.string()).dictionary_encode()
+        readings = np.array([_spelled(text, self._order) for text in written.dictionary.to_pylist()])
+        day_first, month_first = stamps, stamps.copy()
+        day_first[rows], month_first[rows] = readings[written.indices.to_numpy()].T
+        by_day, by_month = np.isfinite(day_first), np.isfinite(month_first)
+        fits = {"dmy": by_day & ~by_month, "mdy": by_month & ~by_day}
+        for name, found in (fits | {"both": by_day & by_month & (day_first != month_first)}).items():
+            if name not in self._evidence and found.any():
+                self._evidence[name] = f"{column[int(found.argmax())]} ({locate(int(found.argmax()))})"
+        return day_first, month_first
+
+    def settle(self) -> str | None:
+        """Says what was made of the dates, if there was a choice."""
+        if self._counts_days:
+            return "timestamps are read as a spreadsheet's day numbers"
+        if self._evidence and not self._order:
+            fitting = [order for order in ORDERS if order in self._evidence]
+            if len(fitting) != 1:
+                fault = (
+                    f"{self._evidence['dmy']} has the day first, and {self._evidence['mdy']} the month"
+                    if fitting
+                    else f"{self._evidence['both']} may have the day or the month first"
+                )
+                raise SettingsError(f"the date {fault}; say which is right with --date-order dmy or mdy")
+            self._order = fitting[0]
+        return f"dates are read with the {ORDERS[self._order]}" if self._evidence and self._order else None
+
+    def choose(self, day_first: Stamps, month_first: Stamps) -> Stamps:
+        if self._counts_days:
+            return np.round((day_first - _SPREADSHEET_1970) * _DAY_SECONDS)
+        return month_first if self._order == "mdy" else day_first
+
+    @property
+    def _counts_days(self) -> bool:
+        # As epoch seconds, these would all fall on 1 January 1970.
+        return not self._evidence and _SPREADSHEET_1970 < self._least <= self._most < _SPREADSHEET_2100
+
+
+def _spelled(text: str, order: str | None) -> tuple[float, float]:
+    """The date and the time of day are parsed apart, since a file has few of either."""
+    seconds = 0.0
+    if clock := _CLOCK.search(text):
+        text = f"{text[: clock.start()]} {text[clock.end() :]}"
+        seconds = _time_of_day(f"{clock[1]}{clock[3] or ''} {clock[4] or ''}") + float(f"0.{clock[2] or 0}")
+    day_first, month_first = _midnights(text.strip(" ,"), order)
+    return day_first + seconds, month_first + seconds
+
+
+@functools.lru_cache(1 << 17)
+def _time_of_day(text: str) -> float:
+    try:
+        return parser.parse(text, default=_EPOCH).timestamp()
+    except (ValueError, OverflowError):
+        return UNREADABLE
+
+
+@functools.lru_cache(1 << 14)
+def _midnights(text: str, order: str | None) -> tuple[float, float]:
+    if found := _YEAR_LAST.fullmatch(text):
+        first, mark, second, year = found.groups()
+        # Nobody who writes dates with dots puts the month first.
+        month_first = UNREADABLE if mark == "." and order != "mdy" else _midnight(year, first, second)
+        return _midnight(year, second, first), month_first
+    with contextlib.suppress(ValueError, OverflowError):
+        # The parser fills in what is missing, so a whole date is one that two defaults agree on.
+        date, other = (parser.parse(text, default=each) for each in (_EPOCH, _EPOCH.replace(1972, 3, 2)))
+        if date == other:
+            return date.timestamp(), date.timestamp()
+    return UNREADABLE, UNREADABLE
+
+
+def _midnight(year: str, month: str, day: str) -> float:
+    try:
+        spelling = f"{'%y' if len(year) == 2 else '%Y'} %m %d"
+        return datetime.strptime(f"{year} {month} {day}", spelling).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return UNREADABLE
