@@ -1,4 +1,4 @@
-"""Installs the programs that the services need where no Docker engine runs."""
+"""Installs the programs that tests need: the validators, and the services where no Docker engine runs."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ def program(name: str, *, apt: str, brew: str) -> str:
             subprocess.run(["brew", "install", brew], check=True)
     path = shutil.which(name)
     if path is None:
-        raise RecsysError(f"{name} is needed: install it, or start a Docker engine")
+        raise RecsysError(f"{name} is needed, and could not be installed: put it on the PATH")
     return path
 
 
@@ -56,11 +56,30 @@ def kafka_jars() -> Path:
     return jars
 
 
+def conda_program(name: str, *, conda: str, apt: str, brew: str) -> str:
+    """As `program`, but from conda-forge where micromamba is at hand, since not every Debian has these."""
+    own = CACHE / conda / "bin" / name
+    if not own.exists() and not shutil.which(name) and shutil.which("micromamba"):
+        print(f"Installing {name}", file=sys.stderr)
+        subprocess.run(["micromamba", "create", "-qy", "-p", CACHE / conda, "-c", "conda-forge", conda], check=True)
+    return str(own) if own.exists() else program(name, apt=apt, brew=brew)
+
+
 def valkey_server() -> str:
-    own = CACHE / "valkey" / "bin" / "valkey-server"
-    if not own.exists() and not shutil.which("valkey-server") and shutil.which("micromamba"):
-        print("Installing valkey-server", file=sys.stderr)
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", CACHE / "valkey", "-c", "conda-forge", "valkey-server"], check=True
-        )
-    return str(own) if own.exists() else program("valkey-server", apt="valkey-server", brew="valkey")
+    return conda_program("valkey-server", conda="valkey-server", apt="valkey-server", brew="valkey")
+
+
+def helm() -> str:
+    return conda_program("helm", conda="kubernetes-helm", apt="helm", brew="helm")
+
+
+def promtool() -> str:
+    return conda_program("promtool", conda="prometheus", apt="promtool", brew="prometheus")
+
+
+def compose() -> str:
+    return conda_program("docker-compose", conda="docker-compose", apt="docker-compose", brew="docker-compose")
+
+
+def systemd_analyze() -> str:
+    return program("systemd-analyze", apt="systemd", brew="systemd")

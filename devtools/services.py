@@ -84,9 +84,9 @@ class Redis(Service):
 
 
 class Kafka(Service):
-    def __init__(self, port: int = 0) -> None:
+    def __init__(self, port: int = 0, *, local: bool = False) -> None:
         super().__init__(port)
-        if docker_runs():
+        if docker_runs() and not local:
             settings = self._settings("0.0.0.0", "/tmp/kafka-data")
             environment = {"KAFKA_" + key.upper().replace(".", "_"): value for key, value in settings.items()}
             self.server = Container(KAFKA_IMAGE, self.port, environment)

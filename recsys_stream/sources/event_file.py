@@ -91,6 +91,8 @@ class EventFile:
             self.types += file.types
             for line in file.report():
                 log.info("%s: %s", path.name, line)
+            if not file.rows:
+                log.warning("%s holds no rows; did its export fail?", path.name)
 
 
 def decode_chunk(chunk: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:

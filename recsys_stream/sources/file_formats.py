@@ -139,7 +139,10 @@ def _objects(records: Iterator[Record], path: Path, reading: Reading) -> Iterato
         rows = [row if type(row) is dict else {} for row in rows]
         keys |= dict.fromkeys(itertools.chain.from_iterable(rows))
         if faults and not keys:
-            raise InputError(f"{path} {unit_of(path)} {numbers[0]} cannot be read, nor can the next: {faults[0]}")
+            raise InputError(
+                f"{path} {unit_of(path)} {numbers[0]} cannot be read, nor can any after it: {faults[0]}; "
+                "JSON Lines has one object on each line, and any other JSON file is named .json"
+            )
         columns = match_columns(list(keys), reading)
         columns.check(str(path), reading)
         values = {name: [row.get(name, msgspec.UNSET) for row in rows] for name in columns.used}
