@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint services stack bench
+.PHONY: demo test lint services stack bench docs
 
 demo: .venv/installed-demo
 	$(BIN)/recsys-stream demo
@@ -34,6 +34,10 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.endurance
 	$(BIN)/pytest --long -m scales --timeout 0
+
+# Rewrites the tables that come from the code.
+docs: .venv/installed-dev
+	$(BIN)/python -m devtools.docs
 
 .venv/installed-%: pyproject.toml
 	$(PYTHON) -m venv .venv

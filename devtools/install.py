@@ -13,14 +13,18 @@ KAFKA_POM = Path(__file__).with_name("kafka-pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
 
+def _apt_get(*arguments: str) -> None:
+    as_root = [] if os.geteuid() == 0 else ["sudo"]
+    subprocess.run([*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", *arguments], check=True)
+
+
 def program(name: str, *, apt: str, brew: str) -> str:
     """The path of a program, installed first if it is missing."""
     if not shutil.which(name):
         print(f"Installing {name}", file=sys.stderr)
         if shutil.which("apt-get"):
-            apt_get = [*([] if os.geteuid() == 0 else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
-            subprocess.run([*apt_get, "update", "-qq"], check=True)
-            subprocess.run([*apt_get, "install", "-qq", "--no-install-recommends", apt], check=True)
+            _apt_get("update")
+            _apt_get("install", "--no-install-recommends", apt)
         elif shutil.which("brew"):
             subprocess.run(["brew", "install", brew], check=True)
     path = shutil.which(name)
@@ -74,7 +78,18 @@ def helm() -> str:
 
 
 def promtool() -> str:
-    return conda_program("promtool", conda="prometheus", apt="promtool", brew="prometheus")
+    # Installing Debian's prometheus package would start a system service, so it is only unpacked.
+    folder = CACHE / "promtool"
+    own = folder / "usr" / "bin" / "promtool"
+    if not own.exists() and not shutil.which("promtool") and shutil.which("apt-get"):
+        print("Installing promtool", file=sys.stderr)
+        folder.mkdir(parents=True, exist_ok=True)
+        _apt_get("update")
+        # Later releases have split the tool off into a package of its own.
+        package = "promtool" if subprocess.check_output(["apt-cache", "policy", "promtool"]) else "prometheus"
+        subprocess.run(["apt-get", "download", "-qq", package], cwd=folder, check=True)
+        subprocess.run(["dpkg", "--extract", max(folder.glob("*.deb")), folder], check=True)
+    return str(own) if own.exists() else program("promtool", apt="prometheus", brew="prometheus")
 
 
 def compose() -> str:
