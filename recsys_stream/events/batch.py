@@ -57,7 +57,7 @@ UNSTATED, AVAILABLE, UNAVAILABLE = 0, 1, 2
 
 MALFORMED, UNKNOWN_TYPE, NO_USER, NO_ITEM, LONG_ID, BAD_TIME, FUTURE_TIME, BAD_VALUE = range(1, 9)
 SKIPPED = 255  # left out on purpose, which is no fault of the event
-_PROBLEMS = {
+PROBLEMS = {
     MALFORMED: ("malformed", "it cannot be read"),
     UNKNOWN_TYPE: ("unknown_type", "its type is neither built in nor named under `weights`"),
     NO_USER: ("no_user", "it has no user"),
@@ -67,7 +67,7 @@ _PROBLEMS = {
     FUTURE_TIME: ("future_timestamp", "its timestamp is more than a day in the future"),
     BAD_VALUE: ("bad_value", f"a rating's value must be a number within ±{MAX_RATING}"),
 }
-REASONS = tuple(reason for reason, _ in _PROBLEMS.values())
+REASONS = tuple(reason for reason, _ in PROBLEMS.values())
 
 
 class Rejection(NamedTuple):
@@ -87,7 +87,7 @@ class Batch:
         problems = self.rows["problem"]
         for row in problems.nonzero()[0].tolist():
             if problems[row] != SKIPPED:
-                reason, explanation = _PROBLEMS[problems[row]]
+                reason, explanation = PROBLEMS[problems[row]]
                 note = f" ({self.notes[row]})" if row in self.notes else ""
                 yield Rejection(int(self.rows["origin"][row]), reason, explanation + note)
 
