@@ -74,7 +74,7 @@ def test_the_chart_gives_valid_resources(values, tmp_path):
     report = output_of(Path(COMMAND).with_name("kubernetes-validate"), "--strict", rendered)
     resources = {resource["kind"]: resource for resource in yaml.safe_load_all(rendered.read_text())}
     assert set(resources) == {"ConfigMap", "Deployment", "PodDisruptionBudget", "Service"}
-    assert report.count("Validated") == len(resources)
+    assert report.count("passed for resource") == len(resources)
     (container,) = resources["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert {variable["name"] for variable in container["env"]} <= VARIABLES
 
