@@ -244,9 +244,10 @@ def test_a_type_of_the_models_own_beats_a_usual_name(saved):
     assert source.poll().batch.rows["kind"].tolist() == [32]
 
 
-def test_a_file_with_no_usable_row_does_not_count_as_learned(saved):
-    with pytest.raises(InputError, match="none of the 1 rows"):
-        FileSource([saved("user,item\n,x\n")], BUILT_IN_TYPES, {}, Start(None, NO_TIME)).poll()
+@pytest.mark.parametrize(("row", "why"), [(",x", "1 with no user"), ("a;x", "line 2: .*1 cells")])
+def test_a_file_with_no_usable_row_does_not_count_as_learned(row, why, saved):
+    with pytest.raises(InputError, match=f"none of the 1 rows can be used: .*{why}"):
+        FileSource([saved(f"user,item\n{row}\n")], BUILT_IN_TYPES, {}, Start(None, NO_TIME)).poll()
 
 
 def test_publish_sends_what_run_would_learn_and_counts_the_rest(kafka, saved):

@@ -38,6 +38,7 @@ class Columns:
     fields: dict[str, str]  # the column of each field that has one
     features: list[str]
     type: str  # of every row, if there is no type column
+    nested: bool  # whether the format's cells can hold lists and objects
 
     @property
     def used(self) -> list[str]:
@@ -53,10 +54,9 @@ class Columns:
         return roles | {column: field for field, column in self.fields.items()}
 
     def check(self, subject: str, reading: Reading) -> None:
-        found = f"(found {', '.join(filter(None, self.header))[:300]})"
         for field, column in reading.columns:
             if field != "ignore" and folded(column) not in map(folded, self.header):
-                raise SettingsError(f"{subject} has no column {column} {found}; correct --columns {field}={column}")
+                raise SettingsError(f"{subject} has no column {column} {self._found}; correct --columns {field}=")
         for column in self.used:
             if self.header.count(column) > 1:
                 raise SettingsError(f"{subject} has two columns named {column}; rename one")
@@ -70,12 +70,16 @@ class Columns:
         if len(missing) == 1 and self.type not in _DESCRIBING:
             advice += f", or read it as a table of {'items' if missing == ['user'] else 'users'} with --type "
             advice += "item" if missing == ["user"] else "user"
-        found = ", ".join(filter(None, self.header))[:300]
-        return SettingsError(f"{subject} has no {' or '.join(missing)} column (found {found}); {advice}")
+        if self.nested:
+            advice += "; nested JSON needs --format or a [mapping]"
+        return SettingsError(f"{subject} has no {' or '.join(missing)} column {self._found}; {advice}")
+
+    @property
+    def _found(self) -> str:
+        return f"(found {', '.join(filter(None, self.header))[:300]})"
 
 
 def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = True) -> Columns:
-    """`nested` is whether the format's cells can hold lists and objects."""
     kind = reading.type or "purchase"
     free = {folded(column): column for column in reversed(header) if folded(column)}
     fields = {}
@@ -93,8 +97,8 @@ def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = Tru
     if kind in _DESCRIBING:
         ignored = {folded(name) for field, name in reading.columns if field == "ignore"}
         others = [column for column in header if folded(column) not in {"", *ignored} and column not in fields.values()]
-        return Columns(header, fields, others, kind)
+        return Columns(header, fields, others, kind, nested)
     if "type" not in fields:
         unread = {"title", "available", "alias", "features", "attributes"} | ({"value"} if kind != "rating" else set())
         fields = {field: column for field, column in fields.items() if field not in unread}
-    return Columns(header, fields, [], kind)
+    return Columns(header, fields, [], kind, nested)

@@ -87,7 +87,11 @@ def check_types(file: EventFile, codes: Mapping[str, int]) -> None:
             "purchase or ignore, or leave the column out with --columns ignore=COLUMN"
         )
     if file.rows and not file.types:
-        raise InputError(f"none of the {file.rows:,} rows can be used; `recsys-stream check` shows why")
+        chunk = next(file.chunks())
+        why = ", ".join(f"{count:,} {reason}" for reason, count in file.skipped.items())
+        if bad := next(decode_chunk(chunk, codes).rejections(), None):
+            why = f"{file.locate(chunk, bad.origin)}: {bad.explanation}"
+        raise InputError(f"none of the {file.rows:,} rows can be used: {why}")
 
 
 def _parts(passes: int) -> list[str]:
