@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,14 +22,29 @@ def built_wheel(folder):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.parametrize("origin", [built_wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
-def test_an_install_learns_a_file_and_recommends(origin, tmp_path):
-    installed, home = tmp_path / "installed", tmp_path / "home"
-    subprocess.run([*PIP, "install", "--no-deps", "--target", installed, origin(tmp_path)], check=True)
-    subprocess.run(["chmod", "-R", "a-w", installed], check=True)
-    home.mkdir()
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """One for both installs, so that the second finds the kernels that the first left in the user's cache."""
+    home = tmp_path_factory.mktemp("home")
     home.chmod(0o777)
     (home / "orders.csv").write_text("customer,sku\nann,tent\nann,stove\nbob,tent\n")
+    return home
+
+
+@pytest.fixture
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp() / "installed"
+    yield folder
+    subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("origin", [built_wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+def test_an_install_learns_a_file_and_recommends(origin, installed, home, tmp_path):
+    subprocess.run([*PIP, "install", "--no-deps", "--target", installed, origin(tmp_path)], check=True)
+    for source in installed.rglob("*.py"):
+        os.utime(source, (0, 0))  # numba's cache goes by this time too
+    subprocess.run(["chmod", "-R", "a-w", installed], check=True)
 
     def run(*arguments):
         # The dependencies are this environment's, but the install comes first on the path.
@@ -39,9 +55,8 @@ def test_an_install_learns_a_file_and_recommends(origin, tmp_path):
     user, *modules = run(sys.executable, "-c", WHO_AND_WHERE).split()
     assert user != "0"
     assert all(Path(module).is_relative_to(installed) for module in modules)
-    program = installed / "bin" / "recsys-stream"
-    status = run(program, "run", "--source", "orders.csv", "--store", "model", "--until-end", "--http", "off", "--json")
+    program, store = installed / "bin" / "recsys-stream", tmp_path.name
+    status = run(program, "run", "--source", "orders.csv", "--store", store, "--until-end", "--http", "off", "--json")
     assert json.loads(status)["events_learned"] == 3
-    found = json.loads(run(program, "recommend", "bob", "--store", "model", "--json"))["items"]
+    found = json.loads(run(program, "recommend", "bob", "--store", store, "--json"))["items"]
     assert {each["item"] for each in found} == {"tent", "stove"}
-    subprocess.run(["chmod", "-R", "u+w", installed], check=True)  # so that it can be cleared away
