@@ -198,6 +198,24 @@ def test_a_catalogue_or_customer_table_gives_its_other_columns_as_features(saved
         file_events(saved("sku,colour\n1,red\n"))
 
 
+@pytest.mark.parametrize(
+    ("separator", "written", "value"),
+    [(",", "1,259.90", 1259.9), (";", "1.259,90", 1259.9), ("\t", "1 259,90", 1259.9), (",", "1.2599E+03", 1259.9)]
+    + [(",", text, text) for text in ("40,42", "123 456", "007", "1e5")],
+)
+def test_a_feature_is_a_number_however_its_digits_are_grouped(separator, written, value, saved):
+    with EventFile(saved(f'sku{separator}price\na{separator}"{written}"\n'), Reading(type="item")) as file:
+        assert event_file.chunk_events(next(file.chunks()))[0]["features"] == {"price": value}
+
+
+def test_a_decimal_mark_in_doubt_is_never_guessed(saved):
+    path = saved("sku;stock\na;1.200\n")
+    with pytest.raises(SettingsError, match=r"column stock, line 2, 1\.200 .*--decimal"):
+        file_events(path, type="item")
+    expected = learned([{"type": "item", "item": "a", "features": {"stock": 1200}}])
+    assert fingerprint(model_of(path, type="item", decimal="comma")) == fingerprint(expected)
+
+
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):
     events = [
         {"type": "item", "item": "a", "title": "Tent", "features": {"size": 2}, "attributes": {"markets": ["de"]}},

@@ -31,6 +31,7 @@ def _reading(
     types: list[tuple[str, str]],
     date_order: str | None,
     encoding: str | None,
+    decimal: str | None,
 ) -> "Reading":
     from recsys_stream.events.type_names import USUAL_TYPES, folded
     from recsys_stream.sources.columns import FIELDS
@@ -51,7 +52,7 @@ def _reading(
     mapping = mapping_for(format, click.get_current_context().meta.get("mapping", {}))
     # A tracker's own `click` or `rating` is not ours, so a weight for a built-in type renames nothing.
     own = {name: name for name in own if USUAL_TYPES.get(name) != name}
-    return Reading(mapping, tuple(columns), type, own | dict(types), date_order, encoding)
+    return Reading(mapping, tuple(columns), type, own | dict(types), date_order, encoding, decimal)
 
 
 _PAIRS = {"type": Lines(), "multiple": True, "callback": _pairs}
@@ -73,6 +74,11 @@ with_reading = gathering(
         "--date-order",
         type=click.Choice(["dmy", "mdy"], case_sensitive=False),
         help="Whether 03/04/2025 has the day or the month first, if the file does not show it.",
+    ),
+    flag(
+        "--decimal",
+        type=click.Choice(["point", "comma"], case_sensitive=False),
+        help="The decimal mark in a table's features, if the file leaves it in doubt.",
     ),
     flag("--encoding", help="Of a text file that is not UTF-8 and has no byte-order mark, such as cp1252."),
 )

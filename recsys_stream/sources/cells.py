@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import UNSET
 
+from recsys_stream.errors import SettingsError
 from recsys_stream.events.type_names import folded
 
 EMPTY = ("", "NULL", "\\N", "#N/A")
@@ -17,8 +18,15 @@ WHOLE_NUMBER = r"^(\d+)(\.0+)?$"
 ROUNDED_NUMBER = r"^\d(\.\d+)?E\+\d+$"
 NEGATIVE_NUMBER = "^[-\u2212(].*[1-9]|[1-9].*-$"
 
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?", re.ASCII)
+# A plain space groups digits only before a fraction, since codes and phone numbers have spaces too.
+_NUMBER = (
+    r"(-?(?:0|[1-9]\d{0,14}|[1-9]\d{0,2}(?:[GROUP\xa0\u202f]\d{3}| \d{3}(?=.*[MARK])){1,4}))"
+    r"(?:[MARK](\d+(?:[eE][+-]\d\d?)?))?"
+)
+_NUMBERS = {
+    name: re.compile(_NUMBER.replace("MARK", mark).replace("GROUP", group), re.ASCII)
+    for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
+}
 _AVAILABILITY = dict.fromkeys(["true", "t", "yes", "y", "instock", "available"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "outofstock", "soldout", "unavailable"], False
 )
@@ -61,19 +69,28 @@ def _plain(cell: Any) -> Any:
     return float(cell) if isinstance(cell, Decimal) else cell
 
 
-def typed(text: str | None, separator: str) -> Any:
+def typed(text: str | None, separator: str, decimal: str | None) -> Any:
     """A delimited file's cell as the value that JSON or Parquet would hold. 007 is a code, and stays text."""
     if text is None:
         return UNSET
-    # Spreadsheets separate by semicolons where the comma is the decimal mark.
-    number = text.replace(",", ".") if separator == ";" and _DECIMAL_COMMA.fullmatch(text) else text
-    if _PLAIN_NUMBER.fullmatch(number):
-        return float(number) if "." in number else int(number)
-    return {"true": True, "false": False}.get(text.lower(), text)
+    marks = [decimal] if decimal else ["point"] if separator == "," else ["point", "comma"]
+    readings = [number for mark in marks if (number := _number(text, mark)) is not None]
+    # Spreadsheets separate by semicolons where the comma is the decimal mark, but programs may not.
+    if separator == ";" and len(set(readings)) > 1:
+        raise SettingsError(f"{text} may be {readings[0]} or {readings[1]}; say which with --decimal point or comma")
+    return readings[0] if readings else {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _number(text: str, mark: str) -> float | None:
+    found = _NUMBERS[mark].fullmatch(text)
+    if not found:
+        return None
+    whole = re.sub(r"[^-\d]", "", found[1])
+    return float(f"{whole}.{found[2]}") if found[2] else int(whole)
 
 
 def availability(text: str) -> bool | str:
     """A count of stock says it too. Other text is left for the event's rules to reject."""
-    if _PLAIN_NUMBER.fullmatch(text):
-        return float(text) > 0
+    if (count := _number(text, "point")) is not None:
+        return count > 0
     return _AVAILABILITY.get(folded(text), text)

@@ -87,7 +87,7 @@ class FileRows:
         draft["type"] = self._our_types(given["type"]) if "type" in given else pa.repeat(cells.columns.type, count)
         draft["value"] = pc.replace_substring_regex(draft["value"], r"^(-?\d+),(\d\d?)$", r"\1.\2")
         draft[NUMBER] = pa.array(cells.numbers, pa.int64())
-        draft[REST] = _rest(cells, given, draft["type"])
+        draft[REST] = _rest(cells, given, draft["type"], self._reading.decimal)
         draft[FAULT] = pc.coalesce(pa.array(cells.faults or [None] * count, pa.string()), *_id_faults(given, draft))
         quantities = cell.as_text(given["quantity"]) if "quantity" in given else pa.nulls(count, pa.string())
         draft["negative"] = cell.matching(quantities, cell.NEGATIVE_NUMBER)
@@ -164,7 +164,7 @@ def _id_faults(given: dict[str, Any], draft: dict[str, pa.Array]) -> Iterator[pa
             yield pa.array([None if type(id) in _ID_TYPES else f"its {field} is not text or a number" for id in ids])
 
 
-def _rest(cells: Cells, given: dict[str, Any], types: pa.Array) -> pa.Array:
+def _rest(cells: Cells, given: dict[str, Any], types: pa.Array, decimal: str | None) -> pa.Array:
     fields = {field: cell.as_list(given[field]) for field in NESTED if field in given}
     # Exports often repeat a product's title in each sale, which must not cost those rows their speed.
     if pc.is_in(types, pa.array(["item", "user", "link"])).true_count:
@@ -177,7 +177,7 @@ def _rest(cells: Cells, given: dict[str, Any], types: pa.Array) -> pa.Array:
                 ]
     if names := cells.columns.features:
         stated = fields.get("features", [UNSET] * len(types))
-        columns = zip(*(_feature_values(cells.values[name], cells.separator) for name in names), strict=True)
+        columns = zip(*(_feature_values(cells, name, decimal) for name in names), strict=True)
         fields["features"] = [
             (own if isinstance(own, dict) else {}) | _present(names, row)
             for own, row in zip(stated, columns, strict=True)
@@ -188,10 +188,16 @@ def _rest(cells: Cells, given: dict[str, Any], types: pa.Array) -> pa.Array:
     return pa.array([msgspec.json.encode(rest) if rest else None for rest in rests], pa.string())
 
 
-def _feature_values(cells: Any, separator: str | None) -> list[Any]:
-    if separator is None:
-        return cell.as_list(cells)
-    return [cell.typed(text, separator) for text in cell.as_text(cells).to_pylist()]
+def _feature_values(cells: Cells, name: str, decimal: str | None) -> list[Any]:
+    if cells.separator is None:
+        return cell.as_list(cells.values[name])
+    values = []
+    for line, text in zip(cells.numbers, cell.as_text(cells.values[name]).to_pylist(), strict=True):
+        try:
+            values.append(cell.typed(text, cells.separator, decimal))
+        except SettingsError as error:
+            raise SettingsError(f"in column {name}, line {line}, {error}") from error
+    return values
 
 
 def _present(names: list[str], values: tuple[Any, ...]) -> dict[str, Any]:

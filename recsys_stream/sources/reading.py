@@ -20,6 +20,7 @@ class Reading:
     types: Mapping[str, str] = field(default_factory=dict)  # the shop's names for types, and ours
     date_order: str | None = None  # "dmy" or "mdy"
     encoding: str | None = None
+    decimal: str | None = None  # "point" or "comma"
 
     def knowing(self, types: Iterable[str]) -> Self:
         """For a model with these types. One of its own that is called `view` is then no click."""
