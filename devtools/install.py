@@ -98,3 +98,10 @@ def compose() -> str:
 
 def systemd_analyze() -> str:
     return program("systemd-analyze", apt="systemd", brew="systemd")
+
+
+def php_with_redis() -> None:
+    php = program("php", apt="php-cli", brew="php")
+    if "redis" not in subprocess.check_output([php, "-m"], text=True).split():
+        _apt_get("update")
+        _apt_get("install", "--no-install-recommends", "php-redis")

@@ -84,8 +84,9 @@ class Redis(Service):
 
 
 class Kafka(Service):
-    def __init__(self, port: int = 0, *, local: bool = False) -> None:
+    def __init__(self, port: int = 0, *, local: bool = False, cluster_id: str = "") -> None:
         super().__init__(port)
+        self.cluster_id, self.controller = cluster_id or f"A{uuid.uuid4().hex[:20]}A", f"127.0.0.1:{free_port()}"
         if docker_runs() and not local:
             settings = self._settings("0.0.0.0", "/tmp/kafka-data")
             environment = {"KAFKA_" + key.upper().replace(".", "_"): value for key, value in settings.items()}
@@ -95,18 +96,17 @@ class Kafka(Service):
         settings = self._settings("127.0.0.1", str(self.folder / "data"))
         file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         java = [install.java(), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{install.kafka_jars()}/*"]
-        format_storage = ["kafka.tools.StorageTool", "format", "-t", "A" + uuid.uuid4().hex[:20] + "A", "-c", str(file)]
+        format_storage = ["kafka.tools.StorageTool", "format", "-t", self.cluster_id, "-c", str(file)]
         subprocess.run([*java, *format_storage], check=True, capture_output=True)
         self.server = Process([*java, "kafka.Kafka", str(file)], self.folder)
 
     def _settings(self, interface: str, data: str) -> dict[str, str]:
-        controller = f"127.0.0.1:{free_port()}"
         return {
             "process.roles": "broker,controller",
             "node.id": "1",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self.controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{interface}:{self.port},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{interface}:{self.port},CONTROLLER://{self.controller}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "log.dirs": data,

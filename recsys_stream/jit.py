@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,6 +49,13 @@ def _compiled_sources() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 
+@functools.cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "compiled code cannot be kept, so each start is slow; set NUMBA_CACHE_DIR to a writable directory"
+    )
+
+
 class _SelfContainedLibrary(JITCodeLibrary):  # type: ignore[misc]
     """A kernel with private copies of all that it calls.
 
@@ -72,7 +80,12 @@ class _KernelCompiler(numba.core.compiler.Compiler):  # type: ignore[misc]
 
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the result on disk."""
-    compiled = numba.njit(cache=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
+    compiled = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        _warn_of_no_cache()
+        return cast(Function, compiled)
     # numba's own stamp covers one file, and would miss a change to a step in another.
     index = compiled._cache._cache_file
     index._source_stamp = (index._source_stamp, _compiled_sources(), numba.config.BOUNDSCHECK)

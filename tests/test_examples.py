@@ -36,7 +36,7 @@ def java(folder):
 
 def php(folder):
     """Debian has no package of the rdkafka extension, so the publisher is only parsed."""
-    install.program("php", apt="php-cli", brew="php")
+    install.php_with_redis()
     run("php", "-l", folder / "publish.php")
     return None, ["php", folder / "read.php"]
 

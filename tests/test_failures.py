@@ -10,6 +10,7 @@ import time
 import pytest
 from kafka import TopicPartition
 
+from devtools.second_broker import SecondBroker
 from devtools.servers import wait_until
 from devtools.services import Kafka, Redis
 from devtools.streams import START_MS, shop_log
@@ -191,6 +192,18 @@ def test_learning_goes_on_after_kafka_is_killed(redis, prefix, start):
         daemon.wait_for_log("reading waits")
         assert daemon.get("/healthz")[0] == 200
         broker.start()
+        send_in_arrays(topic, LOG[3000:])
+        assert_ends_whole(daemon, redis, prefix)
+
+
+def test_learning_goes_on_when_a_partitions_leader_is_killed(redis, prefix, start):
+    with Kafka(local=True) as first, SecondBroker(first) as second, first.admin() as admin:
+        admin.create_topics({"events": {"assignments": {0: [2, 1]}}}, wait_for_metadata=True)
+        topic = f"kafka://{first.address}/events"
+        send_in_arrays(topic, FIRST)
+        daemon = start(topic, redis.url).wait_for_events(3000)
+        assert admin.describe_topics(["events"])[0]["partitions"][0]["leader_id"] == 2
+        second.kill()
         send_in_arrays(topic, LOG[3000:])
         assert_ends_whole(daemon, redis, prefix)
 

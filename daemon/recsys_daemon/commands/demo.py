@@ -2,7 +2,7 @@
 
 import click
 
-from recsys_daemon.flags import common, flag, listen_address, model_settings
+from recsys_daemon.flags import common, flag, listen_address, model_settings, secret
 
 
 @click.command()
@@ -13,7 +13,7 @@ from recsys_daemon.flags import common, flag, listen_address, model_settings
     metavar="HOST:PORT",
     help="Where the console is, or off.",
 )
-@flag("--token", help="What /v1 requests must carry. Needed on any address but loopback.")
+@secret("--token", "What /v1 requests must carry. Needed on any address but loopback.")
 @common
 def demo(http: tuple[str, int] | None, token: str | None, as_json: bool) -> None:
     """Learn a real grocer's year of purchases, and serve the console. With --json or --http off, it ends."""

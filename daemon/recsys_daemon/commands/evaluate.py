@@ -3,32 +3,40 @@
 import json
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from recsys_daemon.flags import FILE, common, flag, model_settings
+from recsys_daemon.flags import common, flag, model_settings
+from recsys_daemon.input_flags import with_reading
 from recsys_daemon.output import progress, show_rows
 from recsys_stream.errors import InputError
 
+if TYPE_CHECKING:
+    from recsys_stream.sources.reading import Reading
+
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("file")
 @flag("--questions", type=click.IntRange(1), default=20_000, help="Events to ask about, and as many purchases.")
 @flag("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report with curves over time.")
+@with_reading
 @common
-def evaluate(file: Path, questions: int, html: Path | None, as_json: bool) -> None:
+def evaluate(file: str, questions: int, html: Path | None, reading: "Reading", as_json: bool) -> None:
     """Measure the model on a log of your own, beside simple baselines."""
     from recsys_daemon import report
     from recsys_daemon.warm_up import announce_compiling
     from recsys_stream import Recommender, evaluation
     from recsys_stream.sources.event_file import EventFile, decode_chunk
+    from recsys_stream.sources.file import check_types
 
     if html and not html.parent.is_dir():
         raise click.BadParameter(f"there is no directory {html.parent}", param_hint="--html")
     announce_compiling()
     model, batches, told = Recommender(**model_settings()), [], set()
     with progress("Evaluating") as show_progress:
-        with EventFile(file) as events:
+        with EventFile(file, reading.knowing(model.engine.codes)) as events:
+            check_types(events, model.engine.codes)
             for chunk in events.chunks():
                 batches.append(decode_chunk(chunk, model.engine.codes))
                 for origin, reason, explanation in batches[-1].rejections():
@@ -47,6 +55,6 @@ def evaluate(file: Path, questions: int, html: Path | None, as_json: bool) -> No
             show_rows(rows)
     if html:
         try:
-            html.write_text(report.as_html(result, file.name), "utf-8")
+            html.write_text(report.as_html(result, Path(file).name), "utf-8")
         except OSError as error:
             raise InputError(f"{html} cannot be written: {error.strerror}") from error
