@@ -7,6 +7,7 @@ import msgspec
 
 from recsys_daemon.web.shapes import MOST_LISTED
 
+MOST_IN_QUERY = 200  # so many of the longest ids fit the 64 KB that a URL may have
 LISTS = frozenset({"exclude", "candidates", "recent", "cart"})
 TEXTS = frozenset({"user", "item", "id", "q"})
 OBJECTS = frozenset({"where", "max_per", "context", "exclude_seen"})
@@ -31,6 +32,8 @@ def parse_query(query: bytes, shape: type[msgspec.Struct]) -> Any:
     for name, value in parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=MOST_LISTED):
         if name in LISTS:
             arguments.setdefault(name, []).append(value)
+            if len(arguments[name]) > MOST_IN_QUERY:
+                raise ValueError(f"{name} may have {MOST_IN_QUERY} items in a query string; use POST for more")
         elif name in arguments:
             raise ValueError(f"{name} is given twice")
         elif name in TEXTS or (value == "null" and name not in OBJECTS):

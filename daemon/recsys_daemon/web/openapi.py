@@ -7,7 +7,7 @@ import msgspec
 
 from recsys_daemon.web import shapes
 from recsys_daemon.web.answers import ENDPOINTS
-from recsys_daemon.web.arguments import LISTS, OBJECTS, TEXTS
+from recsys_daemon.web.arguments import LISTS, MOST_IN_QUERY, OBJECTS, TEXTS
 
 _FAULTS = {
     "400": "The request is wrong, and the message names the field.",
@@ -60,7 +60,11 @@ def _parameter(name: str, schema: dict[str, Any], required: bool) -> dict[str, A
         schema,
     )
     if name in LISTS:
-        plain = plain | {"items": {"type": "string", "maxLength": 256}, "minItems": int(required)}
+        plain = plain | {
+            "items": {"type": "string", "maxLength": 256},
+            "minItems": int(required),
+            "maxItems": MOST_IN_QUERY,
+        }
     elif name in TEXTS and "type" not in plain:
         plain = {"type": "string", "maxLength": 256}
     return parameter | {"schema": plain}
