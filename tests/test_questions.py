@@ -34,6 +34,30 @@ def test_factors_is_the_exact_dot_product(model):
         )
 
 
+def test_a_large_catalogue_is_searched_through_its_head_and_stays_current():
+    log = shop_log(120_000, 6000, 20_000)
+    asked_often, asked_once = Recommender(), Recommender()
+    for model in (asked_often, asked_once):
+        model.engine.model["head"]["most"] = 1000
+        for chunk in log.to_batches(5000):
+            model.learn(chunk)
+            if model is asked_often:
+                model.recommend("u1", method="factors")
+        model.learn([{"type": "delete_item", "item": "i0"}, {"type": "item", "item": "i1", "available": False}])
+
+    ids, matrix = asked_often.item_vectors()
+    shares = []
+    for user in log["user"][-200:].to_pylist():
+        found = asked_often.recommend(user, method="factors")
+        assert found == asked_once.recommend(user, method="factors")
+        assert len(set(items_of(found)) - {"i0", "i1"}) == 20
+        exact = [ids[row] for row in np.argsort(-(matrix @ asked_often.user_vector(user))) if ids[row] != "i1"][:20]
+        shares.append(len(set(exact).intersection(items_of(found))) / 20)
+    assert 0 < asked_once.engine.model["head"]["size"] <= 1000
+    assert np.mean(shares) >= 0.95
+    assert len(asked_often.recommend("u1", 5000, method="factors")) == 5000
+
+
 def test_similar_items_is_the_exact_cosine_without_the_bias(model):
     ids, matrix = model.item_vectors()
     factors = matrix[:, :-1] / np.linalg.norm(matrix[:, :-1], axis=1, keepdims=True)

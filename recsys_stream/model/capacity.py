@@ -10,6 +10,7 @@ from recsys_stream.model.index import buckets_for
 from recsys_stream.model.layout import (
     BLOCK_ITEMS,
     CHUNK_EVENTS,
+    HEAD_ITEMS,
     MOST_CLAUSES,
     MOST_HELD_FACTS,
     POOL_BLOCKS,
@@ -92,6 +93,7 @@ def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None =
 def derived_caps(caps: dict[str, int]) -> dict[str, int]:
     """Caps on the tables that are not saved."""
     derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES, "request.clause": MOST_CLAUSES}
+    derived["head.blocks"] = 2 * HEAD_ITEMS // BLOCK_ITEMS
     if "lessons" in caps:
         derived["survey.tallies"] = MOST_TALLIES
     for name, rows in caps.items():
@@ -115,5 +117,5 @@ def _derived_beside(name: str, rows: int) -> dict[str, int]:
     if owner in ("users", "items"):
         beside |= {f"{owner[:-1]}_outbox.queue": rows, f"{owner[:-1]}_outbox.unsent": rows}
     if owner == "items":
-        beside |= {"request.marks": rows, "sketch": rows // BLOCK_ITEMS + 1}
+        beside |= {"request.marks": rows, "head.places": rows, "sketch": rows // BLOCK_ITEMS + 1}
     return beside

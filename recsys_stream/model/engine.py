@@ -13,7 +13,7 @@ from recsys_stream.events.times import NO_TIME, parse_seconds
 from recsys_stream.model import events, search
 from recsys_stream.model.activity import FADING
 from recsys_stream.model.capacity import row_caps
-from recsys_stream.model.layout import ALIAS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
+from recsys_stream.model.layout import ALIAS, HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
 from recsys_stream.model.names import Names, PublishedNames
 from recsys_stream.model.profile import FIRST_BLEND
 from recsys_stream.model.ranker.records import LOGGED
@@ -47,7 +47,7 @@ class Engine:
         self.notes: dict[str, Any] = {}  # saved with checkpoints, and never read by learning; replaced whole
         self.model = self.state.model
         self._latest = self.state.room_for("clock")["latest"]
-        self._latest[0] = NO_TIME
+        self._latest[0], self.model["head"]["most"] = NO_TIME, HEAD_ITEMS
         if is_softmax:
             self.model["blend"]["weight"] = FIRST_BLEND
         self._pass_on_settings()

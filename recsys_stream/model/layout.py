@@ -30,6 +30,7 @@ LIST_FACTS = 15
 MOST_HELD_FACTS = 1024  # per user or item
 MOST_LEARNED_FACTS = 24
 BLOCK_ITEMS = 64
+HEAD_ITEMS, POPULARITY_LEVELS = 65_536, 2048
 MOST_CLAUSES, MOST_CLAUSE_VALUES = 32, 2000
 
 # Flags of a user, and of an item.
@@ -174,7 +175,18 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("bias", "f4", BLOCK_ITEMS),
         ("popularity", "f4", BLOCK_ITEMS),
         ("trend", "f4", BLOCK_ITEMS),
+        ("row", "i4", BLOCK_ITEMS),
         ("presence", "f4", BLOCK_ITEMS),  # 0, or very low for a row that is in no answer
+    )
+    head = record(
+        ("blocks", table(block)),
+        # One per item. The last two are the searches that last scored it, and that last followed its neighbours.
+        ("places", table(record(("level", "i4"), ("slot", "i4"), ("scored", "i4"), ("followed", "i4")))),
+        ("census", "i4", POPULARITY_LEVELS),  # available items at each level
+        ("most", "i8"),
+        ("level", "i8"),  # the lowest that is in it; 0 until it is built
+        ("size", "i8"),
+        ("search", "i4"),
     )
     query = record(
         vector,
@@ -229,6 +241,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("context_sweep", SWEEP),
         *([*softmax_only, *ranker.fields(width)] if softmax else []),
         ("sketch", table(block)),
+        ("head", head),
         ("request", REQUEST),
         ("scratch", scratch),
     )

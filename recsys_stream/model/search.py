@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from recsys_stream.events.batch import Rows
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CART, CLICK, PURCHASE
-from recsys_stream.jit import kernel, routine, step
+from recsys_stream.jit import by_layout, kernel, routine, step
 from recsys_stream.model import codes, facts, features, filters, history, members, objective, sketch, textbook
 from recsys_stream.model.activity import TREND_PER_SECOND, trend
 from recsys_stream.model.layout import BLOCK_ITEMS, HAS_FEATURES, SOFTMAX, Model
@@ -14,9 +14,11 @@ from recsys_stream.model.profile import WIDE_EVENTS
 from recsys_stream.model.reasons import LIKE, TRENDING, own_reason
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.simd import dot, filled, inverse_length, largest, load, store, unit
-from recsys_stream.model.table import at
+from recsys_stream.model.table import Table, at, prefetch
 
 Floats = NDArray[np.float32]
+LARGE_CATALOGUE = 4  # times the head
+WALKED_EVENTS = 32
 LEAST_LIKENESS = 0.25  # twice what two random vectors of 64 factors have
 
 
@@ -152,19 +154,84 @@ def best_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> 
 @routine
 def scan(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
     """The allowed items that score highest with the query, in no order. Returns how many there are."""
-    query, bounds, end = model.scratch.query, model.scratch.block_scores, model.items.rows.extent.used
-    codes.encode(query.coded, load(query.vector))
-    length, count, floor = np.sqrt(dot(load(query.vector), load(query.vector))), 0, sketch.ABSENT / np.float32(2)
-    for block in range((end + BLOCK_ITEMS - 1) // BLOCK_ITEMS):
+    sketch.update(model)
+    codes.encode(model.scratch.query.coded, load(model.scratch.query.vector))
+    is_large = model.items.rows.extent.live > LARGE_CATALOGUE * model.head.most
+    if is_large and not cosine and not model.request.clauses and model.settings.objective == SOFTMAX:
+        sketch.settle_head(model)
+        count = _scan_blocks(model, model.head.blocks, int(model.head.size), False, rows, scores)
+        if count == len(rows):
+            _walk(model, rows, scores)
+            return count
+    return _scan_blocks(model, model.sketch, int(model.items.rows.extent.used), cosine, rows, scores)
+
+
+@routine
+def _scan_blocks(model: Model, blocks: Table, size: int, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
+    query, bounds = load(model.scratch.query.vector), model.scratch.block_scores
+    length, count, floor = np.sqrt(dot(query, query)), 0, sketch.ABSENT / np.float32(2)
+    for number in range(sketch.blocks_for(size)):
+        block = at(blocks, number)
         upper = sketch.upper_bounds(model, block, length, cosine)
         if largest(upper) <= floor:
             continue
         store(bounds, upper)
-        for row in range(block * BLOCK_ITEMS, min((block + 1) * BLOCK_ITEMS, end)):
-            if bounds[row % BLOCK_ITEMS] > floor and filters.allows(model, row):
+        for lane in range(min(BLOCK_ITEMS, size - number * BLOCK_ITEMS)):
+            row = int(block.row[lane])
+            if bounds[lane] > floor and filters.allows(model, row):
                 count = keep_best(rows, scores, count, row, _cosine_of(model, row) if cosine else score_of(model, row))
                 floor = scores[0] if count == len(rows) else floor
     return count
+
+
+@routine
+def _walk_neighbours(model: Model, rows: RowNumbers, scores: Floats) -> None:
+    """Improve a full heap with items outside the head.
+
+    Such an item scores high when it was seen near the user's items, or near others that score high.
+    """
+    head, trail = model.head, model.scratch.trail
+    head.search = np.int32(head.search + 1) or 1
+    for place in range(min(trail.length, WIDE_EVENTS)):
+        _offer(model, int(trail.item[place]), rows, scores)
+        if place < WALKED_EVENTS:
+            _follow(model, int(trail.item[place]), rows, scores)
+    is_moving = not model.scratch.query.trend_weight
+    while is_moving:
+        is_moving = False
+        for place in range(len(rows)):
+            is_moving |= _follow(model, rows[place], rows, scores)
+
+
+@step
+def _follow(model: Model, row: int, rows: RowNumbers, scores: Floats) -> bool:
+    head = model.head
+    if at(head.places, row).followed == head.search:
+        return False
+    at(head.places, row).followed = head.search
+    for other in at(model.neighbours, row).item:
+        prefetch(head.places, other)
+        prefetch(model.items.rows, other)
+    for other in at(model.neighbours, row).item:
+        _offer(model, int(other), rows, scores)
+    return True
+
+
+@routine
+def _offer(model: Model, row: int, rows: RowNumbers, scores: Floats) -> None:
+    place = at(model.head.places, row)
+    if place.scored != model.head.search and not sketch.in_head(model, row):
+        place.scored, score = model.head.search, score_of(model, row)
+        if score > scores[0] and filters.allows(model, row):
+            keep_best(rows, scores, len(rows), row, score)
+
+
+@step
+def _stay(model: Model, rows: RowNumbers, scores: Floats) -> None:
+    pass
+
+
+_walk = by_layout("neighbours", _walk_neighbours, _stay)
 
 
 @step

@@ -1,6 +1,8 @@
 """A copy of the item vectors in bytes, a fifth the size, that a search reads to rule most items out.
 
-It is derived, and brought up to date by the search itself from the rows' marks.
+A large catalogue also has a head: a second copy of its most popular items alone. Both are derived,
+and brought up to date by the search itself from the rows' marks. What they hold follows from the
+model alone, whenever that happens.
 """
 
 import numpy as np
@@ -8,44 +10,99 @@ import numpy as np
 from recsys_stream.jit import routine, step
 from recsys_stream.model import codes
 from recsys_stream.model.activity import trend
-from recsys_stream.model.layout import BLOCK_ITEMS, UNAVAILABLE, Model
+from recsys_stream.model.layout import BLOCK_ITEMS, POPULARITY_LEVELS, UNAVAILABLE, Model
 from recsys_stream.model.simd import Vector, dot, load, maximum
-from recsys_stream.model.table import UNSKETCHED, at, take_marks
+from recsys_stream.model.table import UNSKETCHED, Record, at, take_marks
 
 # Rounding adds noise with a deviation of 0.29 codes to each factor. Six deviations are allowed for.
 ROUNDING_NOISE = np.float32(6 * 0.29)
 ABSENT = np.float32(-1e30)
-
-
-@routine
-def _update(model: Model, number: int, marked: int) -> None:
-    block = at(model.sketch, number)
-    for lane in range(BLOCK_ITEMS):
-        if marked >> lane & 1:
-            item = at(model.items.rows, number * BLOCK_ITEMS + lane)
-            vector = load(item.vector)
-            codes.encode(model.scratch.coded, vector)
-            codes.put(block, lane, model.scratch.coded)
-            block.length[lane], block.bias[lane], block.popularity[lane] = (
-                np.sqrt(dot(vector, vector)),
-                item.bias,
-                item.popularity,
-            )
-            block.trend[lane] = trend(at(model.activity, number * BLOCK_ITEMS + lane))
-            block.presence[lane] = 0 if item.name.size and not item.flags & UNAVAILABLE else ABSENT
+LEVELS_PER_LOG, LOWEST_LOG = 8, -64
 
 
 @step
-def upper_bounds(model: Model, number: int, query_length: float, cosine: bool) -> Vector:
+def blocks_for(rows: int) -> int:
+    return (rows + BLOCK_ITEMS - 1) // BLOCK_ITEMS
+
+
+@routine
+def _write(model: Model, block: Record, lane: int, row: int) -> None:
+    item = at(model.items.rows, row)
+    vector = load(item.vector)
+    codes.encode(model.scratch.coded, vector)
+    codes.put(block, lane, model.scratch.coded)
+    block.length[lane], block.bias[lane], block.popularity[lane] = (
+        np.sqrt(dot(vector, vector)),
+        item.bias,
+        item.popularity,
+    )
+    block.trend[lane], block.row[lane] = trend(at(model.activity, row)), row
+    block.presence[lane] = 0 if item.name.size and not item.flags & UNAVAILABLE else ABSENT
+
+
+@routine
+def update(model: Model) -> None:
+    head = model.head
+    for number in range(blocks_for(model.items.rows.extent.used)):
+        marked = take_marks(model.items.rows, number * BLOCK_ITEMS, UNSKETCHED)
+        for lane in range(BLOCK_ITEMS if marked else 0):
+            if marked >> lane & 1:
+                row, block = number * BLOCK_ITEMS + lane, at(model.sketch, number)
+                _write(model, block, lane, row)
+                place = at(head.places, row)
+                level = min(max(int((block.popularity[lane] - LOWEST_LOG) * LEVELS_PER_LOG), 1), POPULARITY_LEVELS - 1)
+                head.census[place.level] -= 1
+                place.level = level if block.presence[lane] == 0 else 0
+                head.census[place.level] += 1
+                if head.level:
+                    _update_head(model, row)
+
+
+@step
+def in_head(model: Model, row: int) -> bool:
+    return bool(at(model.head.places, row).level >= model.head.level)
+
+
+@step
+def _update_head(model: Model, row: int) -> None:
+    head, place = model.head, at(model.head.places, row)
+    if not place.slot and in_head(model, row):
+        if head.size == head.blocks.capacity * BLOCK_ITEMS:
+            head.level = 0  # full of items that have left it, so it is built anew
+            return
+        head.size += 1
+        place.slot = head.size
+    if place.slot:
+        block, lane = at(head.blocks, (place.slot - 1) // BLOCK_ITEMS), (place.slot - 1) % BLOCK_ITEMS
+        _write(model, block, lane, row)
+        block.presence[lane] = 0 if in_head(model, row) else ABSENT
+
+
+@routine
+def settle_head(model: Model) -> None:
+    """Make it the most levels of popularity that fit. Call after `update`."""
+    head, level, count = model.head, POPULARITY_LEVELS, 0
+    while level > 1 and count + model.head.census[level - 1] <= head.most:
+        level -= 1
+        count += head.census[level]
+    if level != head.level:
+        head.level, head.size = level, 0
+        for row in range(model.items.rows.extent.used):
+            at(head.places, row).slot = 0
+            _update_head(model, row)
+
+
+@step
+def upper_bounds(model: Model, block: Record, query_length: float, cosine: bool) -> Vector:
     """For a block of items, scores that their true ones all but surely do not exceed. The query is coded."""
-    marked = take_marks(model.items.rows, number * BLOCK_ITEMS, UNSKETCHED)
-    if marked:
-        _update(model, number, marked)
-    block, query = at(model.sketch, number), model.scratch.query
-    noise = (load(block.unit) * query_length + load(block.length) * query.coded.unit) * ROUNDING_NOISE
-    dots = codes.dots(block, query.coded) + noise
+    query, bounds = model.scratch.query, load(block.presence)
+    if query_length:
+        noise = (load(block.unit) * query_length + load(block.length) * query.coded.unit) * ROUNDING_NOISE
+        dots = codes.dots(block, query.coded) + noise
+        bounds += dots / maximum(load(block.length), 1e-6) if cosine else dots
     if cosine:
-        return dots / maximum(load(block.length), 1e-6) + load(block.presence)
+        return bounds
+    if query.trend_weight:
+        bounds += load(block.trend)
     columns = load(block.bias) * query.bias_weight + load(block.popularity) * query.popularity_weight
-    columns += load(block.trend) * query.trend_weight
-    return dots + columns + load(block.presence) + (query.constant + np.float32(1e-4))
+    return bounds + columns + (query.constant + np.float32(1e-4))
