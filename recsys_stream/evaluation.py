@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.batch import Batch
-from recsys_stream.events.schema import DISLIKE, PURCHASE
+from recsys_stream.events.schema import DELETE_USER, DISLIKE, LINK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
+from recsys_stream.model.ratings import high_rating
 from recsys_stream.recommender import Recommender
 
 TOP = 20
@@ -49,7 +50,11 @@ class _Log:
         self.batch = replace(batch, rows=batch.rows[np.argsort(_basket_starts(batch), kind="stable")])
         rows, self._text = self.batch.rows, batch.text.tobytes()
         wanted = [kind for kind, weight in weights.items() if weight > 0 and kind != DISLIKE]
-        self.interest = np.flatnonzero(np.isin(rows["kind"], wanted) & (rows["problem"] == 0))
+        is_sound, is_rating = rows["problem"] == 0, (rows["kind"] == RATING) & (rows["problem"] == 0)
+        high = high_rating(float(rows["value"][is_rating].mean()) if is_rating.any() else 0.0)
+        is_interest = np.isin(rows["kind"], wanted) & is_sound & (~is_rating | (rows["value"] >= high))
+        self.interest = np.flatnonzero(is_interest)
+        self.personal = np.flatnonzero(is_interest | (is_sound & np.isin(rows["kind"], [LINK, DELETE_USER])))
         self.starts = _basket_starts(self.batch)
         self.users = np.unique(rows["user_hash"], return_inverse=True)[1]
 
@@ -68,6 +73,28 @@ class _Log:
         return [self._text[start : start + size].decode() for start, size in spans]
 
 
+class _Histories:
+    """Each person's items with their counts, the latest last. Links work as they do in the model."""
+
+    def __init__(self) -> None:
+        self._items: dict[str, dict[str, int]] = collections.defaultdict(dict)
+        self._account_of: dict[str, str] = {}
+
+    def __getitem__(self, user: str) -> dict[str, int]:
+        return self._items[self._account_of.get(user, user)]
+
+    def note(self, kind: int, user: str, other: str) -> None:
+        items = self[user]
+        if kind == DELETE_USER:
+            items.clear()
+        elif kind != LINK:
+            items[other] = items.pop(other, 0) + 1
+        elif self._account_of.get(other) != other and other != (account := self._account_of.get(user, user)):
+            for item, count in self._items.pop(other, {}).items():
+                items[item] = items.pop(item, 0) + count
+            self._account_of[other] = self._account_of[account] = account
+
+
 def evaluate(
     batches: Iterable[Batch], model: Recommender, questions: int, report: Callable[[int, int], None] = lambda *_: None
 ) -> dict[str, Any]:
@@ -79,8 +106,7 @@ def evaluate(
     if not of_any:
         raise InputError("there is nothing to ask: no user in the log's second half has an earlier event")
     answers: dict[tuple[str, str], _Answers] = collections.defaultdict(_Answers)
-    # Each user's items with their counts, the latest last.
-    histories: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    histories = _Histories()
     asked, learned, lists = sorted(of_any | of_purchases), 0, {}
     for done, row in enumerate(asked):
         start = int(log.starts[row])
@@ -89,9 +115,10 @@ def evaluate(
         ask: dict[str, Any] = {"user": user, "n": TOP, "at": None if time == NO_TIME else time}
         if start > learned:
             engine.learn(replace(log.batch, rows=log.batch.rows[learned:start]))
-            rows = log.interest[slice(*np.searchsorted(log.interest, [learned, start]))]
-            for earlier, item in zip(log.ids(rows, "user"), log.ids(rows, "item"), strict=True):
-                histories[earlier][item] = histories[earlier].pop(item, 0) + 1
+            rows = log.personal[slice(*np.searchsorted(log.personal, [learned, start]))]
+            kinds = log.batch.rows["kind"][rows].tolist()
+            for event in zip(kinds, log.ids(rows, "user"), log.ids(rows, "item"), strict=True):
+                histories.note(*event)
             learned, lists = start, _model_lists(model, ask)
             lists |= _own_lists(histories[user], lists["popular"])
         for task, is_asked in (("next", row in of_any), ("purchase", row in of_purchases)):

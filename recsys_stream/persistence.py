@@ -13,6 +13,7 @@ from recsys_stream.machine import default_max_memory
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.settings import Settings
 from recsys_stream.store import snapshot
+from recsys_stream.store.backup import RESTORED
 from recsys_stream.store.base import Store
 from recsys_stream.store.checkpoints import PieceMissingError, read_segments, read_whole
 from recsys_stream.store.format import REMEDY, Manifest, Segment
@@ -96,5 +97,7 @@ class Durable:
             replaced[segment.array][snapshot.apply(segment, state.room_for(segment.array))] = True
         for name, rows in replaced.items():
             state.reindex(name, np.flatnonzero(rows))
-        self.engine.notes = self.engine.notes | manifest.settings["notes"]
+        self.engine.notes = manifest.settings["notes"] | {
+            name: note for name, note in self.engine.notes.items() if name != RESTORED
+        }
         self.manifest, self.positions = manifest, manifest.positions

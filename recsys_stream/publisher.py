@@ -6,12 +6,22 @@ from typing import Any, Self
 import msgspec
 
 from recsys_stream.errors import InputError
-from recsys_stream.events.schema import MAX_BASKET_ITEMS, MAX_ID_BYTES, Id, epoch_number, id_bytes, plain_value
+from recsys_stream.events.schema import (
+    MAX_BASKET_ITEMS,
+    MAX_ID_BYTES,
+    Event,
+    Id,
+    epoch_number,
+    id_bytes,
+    id_list,
+    plain_value,
+)
 from recsys_stream.sources.address import KafkaAddress
 from recsys_stream.sources.producer import Producer
 from recsys_stream.sources.security import OPEN, KafkaSecurity
 
 Items = Id | Iterable[Id]
+_FIELDS = frozenset(Event.__struct_fields__)
 _encode = msgspec.json.Encoder(enc_hook=plain_value).encode
 
 
@@ -64,10 +74,13 @@ class Publisher:
 
     def send(self, event: Mapping[str, Any]) -> None:
         """Any event. It is keyed by its user, or else its item, which keeps their events in order."""
+        for name in event.keys() - _FIELDS:
+            raise InputError(f"an event has no field {name!r}; put it under features, attributes or context")
         ids = [_checked_id(event[name], name) for name in ("user", "item", "alias") if name in event]
         if "items" in event:
-            if not 0 < len(event["items"]) <= MAX_BASKET_ITEMS:
-                raise InputError(f"an event has 1 to {MAX_BASKET_ITEMS:,} items, not {len(event['items']):,}")
+            items = id_list(event["items"], "items")
+            if not 0 < len(items) <= MAX_BASKET_ITEMS:
+                raise InputError(f"an event has 1 to {MAX_BASKET_ITEMS:,} items, not {len(items):,}")
             ids += [_checked_id(item, "item") for item in event["items"]]
         if not ids or "type" not in event:
             raise InputError("an event needs a type, and a user or an item")

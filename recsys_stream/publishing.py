@@ -20,7 +20,7 @@ TRENDING_ITEMS = 200
 
 
 class Publication:
-    """Used by one thread. If a call fails, what it took is lost: start again with a new one."""
+    """Used by one thread. If a call fails, what it took is lost: write everything with a new one."""
 
     def __init__(self, engine: Engine, writer: VectorWriter) -> None:
         self._engine, self._writer = engine, writer
@@ -47,14 +47,20 @@ class Publication:
         self.send_fallbacks()
         self._writer.write_progress(self._engine.summary()["events_learned"])
 
-    def send_fresh(self) -> bool:
-        """Write some of what events have touched, and remove what has left. Returns whether that was all."""
-        engine, was_all = self._engine, True
-        for names in (engine.items, engine.users):
-            with engine.still:
-                departed, touched = names.take_departed(), names.take_touched(KEYS_PER_WRITE)
+    def remove_departed(self) -> None:
+        for names in (self._engine.users, self._engine.items):
+            with self._engine.still:
+                departed = names.take_departed()
             self._misses += departed is None
             self._remove_unknown(names, departed or [])
+
+    def send_fresh(self) -> bool:
+        """Remove what has left, and write some of what events have touched. Returns whether that was all."""
+        self.remove_departed()
+        was_all = True
+        for names in (self._engine.items, self._engine.users):
+            with self._engine.still:
+                touched = names.take_touched(KEYS_PER_WRITE)
             self._write(names, touched)
             was_all &= len(touched) < KEYS_PER_WRITE
         return was_all

@@ -124,4 +124,8 @@ def _as_arrow(events: Any) -> pa.Table:
     except pa.ArrowException as error:
         raise InputError(f"each column of the table must hold one type of value: {error}") from error
     check_columns(table.schema.names, "the table")
+    unused = [name for name in table.schema.names if name not in COLUMNS and not name.startswith("__index")]
+    if unused and ("timestamp" not in table.schema.names or not {"user", "item"} <= {*table.schema.names}):
+        advice = "time goes in `timestamp`, and what describes a user or an item in `features`"
+        warnings.warn(f"the columns {', '.join(unused)} are not used; {advice}", stacklevel=4)
     return table.select([name for name in table.schema.names if name in COLUMNS])

@@ -1,7 +1,7 @@
 """K-means over user or item vectors, with group numbers that last while the model moves."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,7 @@ WORTH_RENUMBERING = 0.99  # a fresh fit replaces the continued one only if it is
 SHOWN = 5
 FEATURE_SAMPLE = 200
 _ROWS_PER_TURN = 4096
+_NOTE = "segments"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Segments:
     centres: Floats = field(repr=False)
     table: pa.Table = field(repr=False)  # id and group, for every member
     inertia: float  # the sum of squared distances to the centres
+    member_named: Callable[[bytes], bytes] = field(repr=False)
 
     def __iter__(self) -> Iterator[Group]:
         return iter(self.groups)
@@ -52,7 +54,8 @@ class Segments:
         return len(self.groups)
 
     def group_of(self, member: Id) -> int | None:
-        place = self.table["id"].index(id_bytes(member).decode(errors="replace")).as_py()
+        """An alias is in its account's group."""
+        place = self.table["id"].index(self.member_named(id_bytes(member)).decode(errors="replace")).as_py()
         return None if place < 0 else int(self.table["group"][place].as_py())
 
     def map(self) -> Floats:
@@ -71,6 +74,11 @@ class _Population:
         self.names = engine.users if self.is_users else engine.items
         with engine.still:
             self.extent = self.names.extent()
+
+    def member_named(self, name: bytes) -> bytes:
+        with self.engine.still:
+            row = self.names.find_one(name) if self.is_users else 0
+            return self.names.spell(np.array(descriptions.ring_of(self.engine, row)[:1]))[0] if row else name
 
     def read(self, rows: RowNumbers) -> tuple[RowNumbers, Floats]:
         """Those of the rows that are members, and their factors. Hold the engine still."""
@@ -98,14 +106,14 @@ def segment(engine: Engine, of: str, k: int, like: Mapping[Id, int] | None = Non
     if not engine.settings.factors or len(np.unique(vectors[: 100 * k], axis=0)) < k > len(np.unique(vectors, axis=0)):
         raise InputError(f"k is {k}, and there are fewer {of} than that with vectors of their own")
     with threadpool_limits(1):  # the other core is the learner's
-        centres = _fit(vectors, k, _earlier_centres(people, k, like, engine.notes.get(key)))
+        centres = _fit(vectors, k, _earlier_centres(people, k, like, engine.notes.get(_NOTE, {}).get(key)))
         table, inertia = _assign(people, centres)
         labels, distances = _nearest(vectors, centres)
     samples = [rows[labels == group][np.argsort(distances[labels == group], kind="stable")] for group in range(k)]
     with engine.still:
         anchors = [people.names.references(members[:ANCHORS]).tolist() for members in samples]
-        kept = [(name, note) for name, note in engine.notes.items() if name != key][1 - REMEMBERED_SEGMENTATIONS :]
-        engine.notes = dict([*kept, (key, anchors)])
+        earlier = [(name, note) for name, note in engine.notes.get(_NOTE, {}).items() if name != key]
+        engine.notes = engine.notes | {_NOTE: dict([*earlier[1 - REMEMBERED_SEGMENTATIONS :], (key, anchors)])}
     sizes, features = np.bincount(table["group"], minlength=k), _telling_features(people, samples)
     groups = [
         Group(
@@ -116,7 +124,7 @@ def segment(engine: Engine, of: str, k: int, like: Mapping[Id, int] | None = Non
         )
         for group in range(k)
     ]
-    return Segments(of, groups, centres, table, inertia)
+    return Segments(of, groups, centres, table, inertia, people.member_named)
 
 
 def _earlier_centres(people: _Population, k: int, like: Mapping[Id, int] | None, anchors: Any) -> Floats | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from devtools.streams import shop_log
+from devtools.streams import START_MS, shop_log
 from recsys_daemon.live_quality import LiveQuality
 from recsys_stream import Recommender
 from recsys_stream.events.tables import from_table
@@ -101,6 +101,31 @@ def test_evaluate_agrees_with_asking_before_each_event(tmp_path):
     report = (tmp_path / "report.html").read_text()
     assert "&lt;log&gt;" in report
     assert report.count("<polyline") == 13
+
+
+def test_evaluate_follows_links_and_asks_only_about_high_ratings(tmp_path):
+    events = []
+    for number in range(300):
+        item, account = f"i{number % 50}", f"account{number % 20}"
+        events += [
+            click(f"cookie{number}", item),
+            {"type": "link", "user": account, "alias": f"cookie{number}"},
+            click(account, item) | {"type": "rating", "value": 5},
+            click(account, "awful") | {"type": "rating", "value": 1},
+        ]
+    lines = (json.dumps(event | {"timestamp": START_MS + 1000 * second}) for second, event in enumerate(events))
+    (tmp_path / "log.jsonl").write_text("\n".join(lines))
+    tasks = command_json("evaluate", tmp_path / "log.jsonl")["tasks"]
+    assert "discovery" not in tasks
+    assert (tasks["next"]["recent"]["questions"], tasks["next"]["recent"]["mrr"]) == (150, 1)
+
+
+@pytest.mark.parametrize(
+    "place", ["redis:/:hunter2@host:1", ":hunter2@host:1", "redis://:hunter2@host:1?socket_timeout=-1"]
+)
+def test_a_mistyped_url_does_not_show_its_password(place, stored):
+    assert "hunter2" not in command("status", "--store", place, status=2).stderr
+    assert "hunter2" not in command("backup", *stored, "--to", place, status=2).stderr
 
 
 def test_the_live_hit_rate_tells_a_good_model_from_a_spoiled_one_and_changes_neither(monkeypatch):

@@ -72,6 +72,7 @@ def test_probes_metrics_json_logs_and_group_offsets(kafka, redis, start):
     daemon.wait_for_metric("recsys_events_rejected_total", 2).wait_for_metric("recsys_consumer_lag", 0)
 
     assert [daemon.get(path)[0] for path in ("/healthz", "/readyz", "/nothing")] == [200, 200, 404]
+    assert daemon.wait_for(lambda: "recsys_freshness_seconds" in daemon.metrics()).get("/v1/status")[0] == 200
     metrics = daemon.metrics()
     assert metrics["recsys_users"] == len(set(LOG[:100]["user"].to_pylist()))
     assert metrics["recsys_items"] == len(set(LOG[:100]["item"].to_pylist()))
@@ -115,6 +116,8 @@ def test_a_store_filled_from_a_file_carries_on_from_kafka(kafka, redis, prefix, 
     pq.write_table(LOG[3000:], tmp_path / "overlapping.parquet")
     topic = kafka.create_topic()
     drain(tmp_path / "history.parquet", redis.url, prefix)
+    send(topic, [b"{}"])
+    drain(topic, redis.url, prefix)  # the topic is met before it holds any interaction
     assert command_json("publish", tmp_path / "overlapping.parquet", "--to", topic)["sent"] == 3000
 
     flags = ["--source", topic, "--store", redis.url, "--prefix", prefix, "--http", "off", "--until-end"]

@@ -140,3 +140,8 @@ def test_learn_names_the_first_bad_event_and_keeps_the_rest():
 def test_a_table_without_the_columns_is_refused():
     with pytest.raises(InputError, match="found a, b"):
         learned(pa.table({"a": [1], "b": [2]}))
+
+
+def test_columns_that_may_have_been_meant_as_the_time_are_named():
+    with pytest.warns(UserWarning, match="event_time are not used"):
+        learned(pa.table({"type": ["click"], "user": ["a"], "item": ["x"], "event_time": [START_MS]}))

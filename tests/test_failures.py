@@ -171,6 +171,39 @@ def test_redis_heals_after_it_is(fault, kafka, prefix, start):
         assert_ends_whole(daemon, server, prefix)
 
 
+def test_events_just_after_a_flush_do_not_hide_it(kafka, prefix, start):
+    topic = kafka.create_topic()
+    with Redis() as server:
+        send_in_arrays(topic, LOG[:8990])
+        daemon = start(topic, server.url).wait_for(lambda: server.events_published(prefix) == 8990)
+        # What a flush leaves once the lease is back and the checkpoint is written again.
+        server.client.delete(
+            *(key for key in server.client.scan_iter() if b"lease" not in key and b"checkpoint" not in key)
+        )
+        send(topic, LOG[8990:], linger_ms=0)
+        assert_ends_whole(daemon, server, prefix)
+
+
+def test_deletions_reach_a_full_redis(kafka, prefix, start):
+    topic = kafka.create_topic()
+    with Redis() as server:
+        send_in_arrays(topic, FIRST)
+        daemon = start(topic, server.url).wait_for(lambda: server.events_published(prefix) == 3000)
+        server.client.config_set("maxmemory", 1)
+        send(topic, [click("u2", "i2")])
+        daemon.wait_for_log("publishing waits")
+        send(topic, [{"type": "delete_user", "user": "u1"}, {"type": "delete_item", "item": "i1"}])
+        daemon.wait_for(lambda: not server.client.exists(f"{prefix}:user:u1", f"{prefix}:item:i1"))
+
+
+def test_an_evicted_piece_is_written_again(kafka, redis, prefix, start):
+    topic = kafka.create_topic()
+    send_in_arrays(topic, LOG)
+    daemon = start(topic, redis.url).wait_for(lambda: checkpointed(redis.url, prefix).get("events_learned") == len(LOG))
+    redis.client.delete(*redis.client.keys(f"{prefix}:checkpoint:piece:*"))
+    assert_ends_whole(daemon, redis, prefix)
+
+
 def test_a_cold_start_over_a_lost_model_waits_to_be_told(kafka, redis, prefix, start):
     topic = kafka.create_topic()
     send_in_arrays(topic, FIRST)
@@ -273,7 +306,10 @@ def test_restore_and_skip_give_the_model_that_never_saw_the_garbage(kafka, redis
     assert redis.client.hget(f"{prefix}:meta", "epoch") != epoch
 
 
-def test_a_deleted_user_does_not_come_back_while_a_restored_model_catches_up(kafka, redis, prefix, start, tmp_path):
+@pytest.mark.parametrize("emptied", [False, True])
+def test_a_deleted_user_does_not_come_back_while_a_restored_model_catches_up(
+    emptied, kafka, redis, prefix, start, tmp_path
+):
     topic, place, key = kafka.create_topic(), ["--store", redis.url, "--prefix", prefix], f"{prefix}:user:leaver"
     send(topic, [click("leaver", "i1", START_MS)])
     drain(topic, redis.url, prefix)
@@ -281,6 +317,8 @@ def test_a_deleted_user_does_not_come_back_while_a_restored_model_catches_up(kaf
     send_in_arrays(topic, shop_log(150_000, 400, 200))
     send(topic, [{"type": "delete_user", "user": "leaver"}])
     drain(topic, redis.url, prefix)
+    if emptied:
+        redis.client.delete(*redis.client.keys(f"{prefix}:*"))
     command("restore", "--from", tmp_path, *place)
 
     epoch = redis.client.hget(f"{prefix}:meta", "epoch")

@@ -190,3 +190,15 @@ def test_each_reason_names_what_put_the_item_there(model):
 def test_a_wrong_argument_is_named(model, wrong, field):
     with pytest.raises(InputError, match=field):
         model.recommend("u1", **wrong)
+
+
+def test_numpy_values_are_the_values_that_they_stand_for():
+    model = learned([{"type": "item", "item": "x", "features": {"price": np.float32(59.9)}}, click("a", "x")])
+    found = model.recommend("a", np.int64(1), exclude=None, where={"price": {"max": 59.9}}, at=np.int64(START_MS))
+    assert items_of(found) == ["x"]
+
+
+def test_an_alias_is_in_its_accounts_segment():
+    model = learned([*LOG[:2000].to_pylist(), {"type": "link", "user": "u1", "alias": "cookie"}])
+    segments = model.segments("users", 3)
+    assert segments.group_of("cookie") == segments.group_of("u1") is not None

@@ -1,5 +1,6 @@
 """Decides when the leader publishes which vectors."""
 
+import itertools
 import math
 import threading
 import time
@@ -11,6 +12,8 @@ from recsys_stream.errors import OutageError
 from recsys_stream.persistence import Durable
 from recsys_stream.publishing import Publication
 from recsys_stream.sources.base import Positions, has_reached
+from recsys_stream.store.backup import RESTORED
+from recsys_stream.store.base import FullError
 from recsys_stream.store.redis import RedisStore
 from recsys_stream.store.vectors import KEYS_PER_WRITE, VectorWriter
 
@@ -44,8 +47,11 @@ class Broadcaster:
                 # After a fault nobody knows what Redis holds, so the broadcast is dropped and all is written again.
                 broadcast, self._broadcast = self._broadcast or self._begin(), None
                 if broadcast:
-                    self._turn(broadcast)
-                    self._broadcast = broadcast
+                    try:
+                        self._turn(broadcast)
+                        self._broadcast = broadcast
+                    except FullError:
+                        self._remove_until_there_is_room(broadcast.publication, ending)
             if self._broadcast is None:
                 ending.wait(RETRY_SECONDS if "publishing" in self._vitals.outages else WAITING_SECONDS)
 
@@ -62,12 +68,25 @@ class Broadcaster:
         while self._broadcast and not self._broadcast.send_fresh(self.learning_to) and time.monotonic() < deadline:
             pass
 
+    def _remove_until_there_is_room(self, publication: Publication, ending: threading.Event) -> None:
+        """Deletions must not wait for memory."""
+        while not ending.is_set():
+            for _ in itertools.chain([None], publication.remove_strangers()):
+                self._vitals.beat()
+                publication.remove_departed()
+            with self._vitals.riding_out("publishing"):
+                publication.send_fallbacks()
+                return
+            ending.wait(RETRY_SECONDS)
+
     def _begin(self) -> "_Broadcast | None":
         if self._store.head() is None:
             raise OutageError(f"{self._store} holds no checkpoint yet")
         writer = VectorWriter(self._store)
         # Vectors run ahead of checkpoints. Publishing an older state could bring back a deleted user.
-        if self.caught_up or has_reached(self._durable.positions, writer.published_positions()):
+        published = writer.published_positions()
+        may_be_old = not published and RESTORED in self._durable.engine.notes
+        if self.caught_up or (not may_be_old and has_reached(self._durable.positions, published)):
             return _Broadcast(self._durable, writer)
         return None
 

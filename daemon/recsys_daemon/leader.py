@@ -20,6 +20,7 @@ from recsys_stream import Recommender
 from recsys_stream.errors import OutageError
 from recsys_stream.persistence import Durable
 from recsys_stream.sources.base import Delivery, Start
+from recsys_stream.store.backup import RESTORED
 from recsys_stream.store.base import FencedError, Store
 from recsys_stream.store.checkpoints import drop_unused
 from recsys_stream.store.redis import RedisStore
@@ -82,13 +83,20 @@ class Leader:
                 delivery = feed.deliveries.get(timeout=0.1)
                 if delivery:
                     self._learn_batch(delivery)
-                elif self._options.until_end:
-                    return True
-                elif self._broadcaster:
-                    self._broadcaster.caught_up = True
+                else:
+                    self._note_caught_up()
+                    if self._options.until_end:
+                        return True
             if report.ready():
                 self._report_progress()
         return False
+
+    def _note_caught_up(self) -> None:
+        engine = self._durable.engine
+        with engine.still:
+            engine.notes = {name: note for name, note in engine.notes.items() if name != RESTORED}
+        if self._broadcaster:
+            self._broadcaster.caught_up = True
 
     def _learn_batch(self, delivery: Delivery) -> None:
         durable, taken_up = self._durable, time.time()
@@ -105,7 +113,7 @@ class Leader:
                 self._vitals.quality.learn(self._model, delivery.batch)
             durable.positions = positions
         # A file's rows have no time of arrival, so theirs is when they were taken up.
-        arrived = delivery.batch.rows["received"][:1].sum() / 1000 or taken_up
+        arrived = int(delivery.batch.rows["received"][:1].sum()) / 1000 or taken_up
         if self._broadcaster:
             self._broadcaster.note_learned(arrived)
         else:

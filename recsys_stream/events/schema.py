@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -68,8 +68,10 @@ def id_bytes(value: object) -> bytes:
     raise InputError(f"an id is text or an integer, not {type(value).__name__}")
 
 
-def id_list(values: Iterable[object], name: str) -> list[bytes]:
-    if isinstance(values, str | bytes):
+def id_list(values: Iterable[object] | None, name: str) -> list[bytes]:
+    if values is None:
+        return []
+    if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
         raise InputError(f"{name} is a list of ids, not one id")
     return [id_bytes(value) for value in values]
 
@@ -78,6 +80,8 @@ def plain_value(value: Any) -> Any:
     """For encoders: numpy's and pandas' scalars and arrays as the Python values that they stand for."""
     if isinstance(value, date):
         return value.isoformat()
+    if getattr(value, "dtype", None) == "float32":
+        return value.astype(str).astype(float).tolist()  # 59.9, and not 59.900001525878906
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"an event cannot hold a {type(value).__name__}")
@@ -91,6 +95,6 @@ def epoch_number(timestamp: object) -> float:
         timestamp = datetime.fromisoformat(timestamp.strip())
     if isinstance(timestamp, datetime):
         return (timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)).timestamp()
-    if isinstance(timestamp, int | float) and not isinstance(timestamp, bool):
+    if isinstance(timestamp, Real) and not isinstance(timestamp, bool):
         return float(timestamp)
     raise ValueError("not a timestamp")

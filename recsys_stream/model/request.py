@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.facts import field_key, value_key, value_text
-from recsys_stream.events.schema import CLICK, LOW_RATING, RATING, Id, id_bytes, id_list
+from recsys_stream.events.schema import CLICK, LOW_RATING, RATING, Id, id_bytes, id_list, plain_value
 from recsys_stream.events.times import parse_seconds, parse_time
 from recsys_stream.model.layout import MOST_CLAUSE_VALUES, MOST_CLAUSES, MOST_RECENT
 from recsys_stream.scored import checked_count
@@ -52,6 +52,7 @@ class Asker:
 def make_asker(user: Id | None, recent: Iterable[Id], cart: Iterable[Id], context: Any, at: int | None) -> Asker:
     if context is not None and not isinstance(context, Mapping):
         raise InputError("context maps names to values")
+    context = context and {name: _plain(value) for name, value in context.items()}
     in_cart = id_list(cart, "cart")
     if len(in_cart) > MOST_RECENT:
         raise InputError(f"cart may hold {MOST_RECENT:,} items at most")
@@ -85,6 +86,10 @@ def _quotas(max_per: object) -> dict[int, int]:
     return {
         field_key(name): checked_count(most, f"max_per[{name!r}]", least=1) for name, most in _items(max_per, "max_per")
     }
+
+
+def _plain(value: Any) -> Any:
+    return plain_value(value) if isinstance(value, np.generic) else value
 
 
 def _items(mapping: object, name: str) -> list[tuple[str, Any]]:
@@ -121,7 +126,7 @@ def _clause(name: str, rule: Any, negated: bool) -> Clause:
     try:
         if not isinstance(rule, Mapping):
             values = rule if isinstance(rule, list | tuple | set | frozenset | np.ndarray) else [rule]
-            keys = [value_key(value_text(value.item() if isinstance(value, np.generic) else value)) for value in values]
+            keys = [value_key(value_text(_plain(value))) for value in values]
             return Clause(field_key(name), negated, math.nan, math.nan, keys)
         low, high = float(rule.get("min", -math.inf)), float(rule.get("max", math.inf))
         if not rule or rule.keys() - {"min", "max"} or math.isnan(low) or math.isnan(high):

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from kafka.errors import KafkaError, OffsetOutOfRangeError
 
 from recsys_stream.errors import OutageError
 from recsys_stream.events.messages import from_mapped, from_messages
+from recsys_stream.events.times import NO_TIME
 from recsys_stream.sources.address import CALL_TIMEOUT_MS, KafkaAddress
 from recsys_stream.sources.base import Delivery, GapError, Positions, Start
 from recsys_stream.sources.merge import Lane, take_earliest
@@ -48,7 +50,8 @@ class KafkaSource:
         self._lanes: dict[TopicPartition, Lane] = {}
         self._identities: dict[str, str] = {}
         self._first_ends: dict[TopicPartition, int] | None = None
-        self._unchecked_topics: set[str] = set()
+        # Topics that have yet to show an interaction, and how far the model had learned when it met them.
+        self._unchecked: dict[str, int] = {}
         self._heard_at = 0.0
 
     def poll(self) -> Delivery | None:
@@ -143,15 +146,17 @@ class KafkaSource:
 
     def _open_lane(self, part: TopicPartition, first: int, end: int) -> Lane:
         entry = self._delivered.get(position_key(part.topic))
-        if entry is None:
-            position = max(end - self._start.back, first) if self._start.choice == "latest" else first
-            since = self._start.since()
-            if position < end:
-                self._unchecked_topics.add(part.topic)
-        elif entry["identity"] != self._identities[part.topic]:
+        if entry and entry["identity"] != self._identities[part.topic]:
             position, since = first, 0
-        else:
+        elif entry and "unchecked" not in entry:
             position, since = entry["offsets"].get(str(part.partition), 0), entry["since"]
+        else:
+            start = replace(self._start, learned_until=entry["unchecked"]) if entry else self._start
+            position, since = entry["offsets"].get(str(part.partition), 0) if entry else first, start.since()
+            if start.choice == "latest":
+                position = max(end - start.back, first)
+            elif start.choice is None and start.learned_until != NO_TIME:
+                self._unchecked[part.topic] = start.learned_until
         return Lane(part.topic, part.partition, position, end, since)
 
     def _check_for_gaps(self, firsts: dict[TopicPartition, int]) -> None:
@@ -174,7 +179,7 @@ class KafkaSource:
             raise GapError("; ".join(faults), missing)
         if faults:
             log.warning("accepting a gap: %s", "; ".join(faults))
-            self._accept_gap = False  # consent to this gap is not consent to the next
+        self._accept_gap = False  # consent at the start is not consent to a later gap
 
     def _is_past_log_end(self, part: TopicPartition, position: int) -> bool:
         # A new leader's end can trail for a moment.
@@ -195,16 +200,17 @@ class KafkaSource:
         positions: Positions = {}
         for lane in self._lanes.values():
             entry = {"identity": self._identities[lane.topic], "since": lane.since, "offsets": {}}
+            if lane.topic in self._unchecked:
+                entry["unchecked"] = self._unchecked[lane.topic]
             positions.setdefault(position_key(lane.topic), entry)["offsets"][str(lane.partition)] = lane.position
         return positions
 
     def _deliver(self) -> Delivery | None:
         lanes = list(self._lanes.values())
         merged = take_earliest(lanes, BATCH_MESSAGES)
-        positions = self._positions()
         if merged is None:
             # Positions also move with no message: at a start, past a gap, and over transaction markers.
-            if positions == self._delivered or (self._unchecked_topics and any(lane.expects_more() for lane in lanes)):
+            if (positions := self._positions()) == self._delivered:
                 return None
             self._delivered = positions
             return Delivery(from_messages([], self._codes), positions, str)
@@ -215,11 +221,11 @@ class KafkaSource:
             batch = from_messages(merged.values, self._codes, merged.times)
         if any(lane.since for lane in lanes):
             batch.skip_between(0, np.array([lane.since for lane in lanes])[merged.lanes[batch.rows["origin"]]])
-        for topic in list(self._unchecked_topics):
+        for topic, learned_until in list(self._unchecked.items()):
             in_topic = np.array([lane.topic == topic for lane in lanes])[merged.lanes[batch.rows["origin"]]]
-            if self._start.cleared_by(batch.select(in_topic), f"topic {topic}"):
-                self._unchecked_topics.remove(topic)
-        self._delivered = positions
+            if replace(self._start, learned_until=learned_until).cleared_by(batch.select(in_topic), f"topic {topic}"):
+                del self._unchecked[topic]
+        self._delivered = positions = self._positions()
         names = [f"{lane.topic} partition {lane.partition}" for lane in lanes]
 
         def locate(origin: int) -> str:

@@ -10,6 +10,8 @@ from recsys_stream.store.base import Store
 from recsys_stream.store.checkpoints import drop_unused, read_manifest, read_pieces, read_whole, require_manifest
 from recsys_stream.store.format import Manifest, decode_piece
 
+RESTORED = "restored"  # a note that stays on the model until it has caught up
+
 Report = Callable[[int, int], None]  # pieces done, and in all
 
 
@@ -23,8 +25,10 @@ def back_up(source: Store, target: Store, report: Report = lambda *_: None) -> M
 
 def restore(source: Store, target: Store, report: Report = lambda *_: None) -> Manifest:
     """Replace whatever `target` holds. Its lease is held."""
+    manifest = _copy_pieces(source, target, report)
+    settings = manifest.settings | {"notes": manifest.settings["notes"] | {RESTORED: True}}
     # A new id, so that a standby which holds the later state cannot take the store for one that fell behind.
-    return _commit(target, msgspec.structs.replace(_copy_pieces(source, target, report), model=secrets.token_hex(8)))
+    return _commit(target, msgspec.structs.replace(manifest, model=secrets.token_hex(8), settings=settings))
 
 
 def _copy_pieces(source: Store, target: Store, report: Report) -> Manifest:

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Protocol
 
-from recsys_stream.errors import RecsysError, SettingsError
+from recsys_stream.errors import OutageError, RecsysError, SettingsError
 
 DEFAULT_PREFIX = "recsys"
 REDIS_SCHEMES = ("redis://", "rediss://", "redis+sentinel://", "rediss+sentinel://", "unix://")
@@ -17,6 +17,10 @@ Location = str | PathLike[str]
 
 class FencedError(RecsysError):
     """A write was refused: the lease is another's, or the store does not hold the expected checkpoint."""
+
+
+class FullError(OutageError):
+    """Redis takes no more, though it still removes."""
 
 
 class Store(Protocol):
@@ -61,7 +65,8 @@ def checked_prefix(prefix: str) -> str:
 
 
 def checked_directory(location: Location) -> Path:
-    if "://" in str(location) or not str(location):
+    # A mistyped URL may hold a password, so it is neither repeated nor made into a directory.
+    if not str(location) or re.search(r"://|^\w[\w+]+:/|:[^/]*@", str(location)):
         raise SettingsError(f"a store is a directory or a URL that starts with {', '.join(REDIS_SCHEMES)}")
     if isinstance(location, str) and re.fullmatch(r"[\w.-]+:\d+(/\d+)?", location):
         raise SettingsError(f"write the store as redis://{location}, or as ./{location} for a directory")

@@ -13,7 +13,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from recsys_stream.errors import OutageError, SettingsError
-from recsys_stream.store.base import REDIS_SCHEMES, FencedError, checked_prefix, is_redis
+from recsys_stream.store.base import REDIS_SCHEMES, FencedError, FullError, checked_prefix, is_redis
 
 TIMEOUT_SECONDS = 5
 SENTINEL_TIMEOUT_SECONDS = 0.5
@@ -80,8 +80,9 @@ class Connection:
     def failure(self, error: redis.RedisError) -> Exception:
         if str(error).startswith("FENCED"):
             return FencedError(f"{self} refused a write: {str(error).removeprefix('FENCED ')}")
-        if not isinstance(error, redis.OutOfMemoryError):
-            self.primary = None
+        if isinstance(error, redis.OutOfMemoryError):
+            return FullError(f"{self} is full: it has reached its maxmemory")
+        self.primary = None
         if isinstance(error, redis.AuthenticationError):
             return OutageError(f"{self} refused the user name or password")
         return OutageError(f"cannot use {self}: {str(error).partition(chr(10))[0][:200]}")
@@ -111,6 +112,8 @@ class Connection:
         defaults = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS, "protocol": 2}
         seeds = [defaults | {"retry": Retry(NoBackoff(), 0)} | parse_url(one) for one in urls]  # type: ignore[no-untyped-call]
         self._sentinel_password = [seed.pop("sentinel_password", None) for seed in seeds][-1]
+        if not (seeds[0]["socket_timeout"] > 0 and seeds[0]["socket_connect_timeout"] > 0):
+            raise ValueError
         redis.ConnectionPool(**seeds[0]).make_connection()  # finds unknown options, without connecting
         return seeds, where
 

@@ -108,7 +108,12 @@ class RedisStore:
 
     def piece_names(self) -> set[str]:
         with self.connection.calling() as (client, keys):
-            return {name.decode() for name in client.hkeys(keys.pieces)} - {"committed"}
+            names = {name.decode() for name in client.hkeys(keys.pieces)} - {"committed"}
+            if not names or client.exists(*(keys.piece + name.encode() for name in names)) == len(names):
+                return names
+            evicted = {name for name in names if not client.exists(keys.piece + name.encode())}
+        self.drop_pieces(evicted)
+        return names - evicted
 
     def drop_pieces(self, names: Iterable[str]) -> None:
         names, keys = list(names), self.keys

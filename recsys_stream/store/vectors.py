@@ -58,7 +58,16 @@ redis.call('ZREM', KEYS[6], unpack(ids))
 """,
     frees_memory=True,
 )
-_WRITE_META = fenced("redis.call('HSET', KEYS[2], unpack(ARGV, 2))", frees_memory=True)
+# Each write names the version that it follows, so that it cannot paper over a flush or a failover.
+_WRITE_META = fenced(
+    """
+if ARGV[2] ~= '' and redis.call('HGET', KEYS[2], 'version') ~= ARGV[2] then
+  return redis.error_reply('FENCED it has lost published vectors; all are written again')
+end
+redis.call('HSET', KEYS[2], unpack(ARGV, 3))
+""",
+    frees_memory=True,
+)
 _WRITE_FALLBACKS = fenced("""
 redis.call('SET', KEYS[2], ARGV[2])
 redis.call('DEL', KEYS[3])
@@ -129,9 +138,9 @@ class VectorWriter:
         self._store.run(script, keys, [len(self._keys.item), *arguments])
 
     def _write_meta(self, **fields: str | int) -> None:
-        self._version = secrets.token_hex(4).encode()
-        values = [part for field in fields.items() for part in field]
-        self._store.run(_WRITE_META, [self._keys.meta], ["version", self._version, *values])
+        version, values = secrets.token_hex(4).encode(), [part for field in fields.items() for part in field]
+        self._store.run(_WRITE_META, [self._keys.meta], [self._version, "version", version, *values])
+        self._version = version
 
 
 def _little_endian(vectors: NDArray[np.float32]) -> bytes:
