@@ -216,6 +216,28 @@ def test_a_decimal_mark_in_doubt_is_never_guessed(saved):
     assert fingerprint(model_of(path, type="item", decimal="comma")) == fingerprint(expected)
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    ["Tue {}/03/2025 09:00", "{}/03/2025 - 09:00", "{}/03/2025 9 AM", "{}.03.2025. 09:00", "{} 03 2025 9:00"],
+)
+def test_day_and_month_are_settled_whatever_surrounds_them(spelling, saved):
+    def first_time(*days, **reading):
+        path = saved("user,item,date\n" + "".join(f"a,x,{spelling.format(day)}\n" for day in days))
+        return file_events(path, **reading)[0][3]
+
+    assert first_time("04", date_order="dmy") == first_time("04", "14") == "2025-03-04T09:00:00Z"
+    assert first_time("04", date_order="mdy") == "2025-04-03T09:00:00Z"
+    if "." not in spelling:
+        with pytest.raises(SettingsError, match="--date-order"):
+            first_time("04")
+
+
+@pytest.mark.parametrize("date", ["Tue 2025/03/04 9 AM", "9 AM 2025/03/04", "2025 03 04 09:00", "4 March 2025 9 AM"])
+@pytest.mark.parametrize("order", [None, "dmy", "mdy"])
+def test_a_leading_year_or_a_named_month_leaves_no_choice(date, order, saved):
+    assert file_events(saved(f"user,item,date\na,x,{date}\n"), date_order=order)[0][3] == "2025-03-04T09:00:00Z"
+
+
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):
     events = [
         {"type": "item", "item": "a", "title": "Tent", "features": {"size": 2}, "attributes": {"markets": ["de"]}},

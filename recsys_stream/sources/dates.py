@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import re
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -28,7 +29,9 @@ _CLOCK = re.compile(
     r"\s*(?:Z|UTC|GMT)?\s*([+-]\d\d(?::?\d\d)?\b)?(?:\s*\(.*\))?",
     re.IGNORECASE,
 )
-_YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})")
+_YEAR_FIRST = re.compile(r"^\D*\d{4}|\d{4}([./-])\d\d?\1\d")
+_YEAR_LAST = re.compile(r"(?<!\d)(\d\d?)([./ -]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_PUNCTUATION = " ,.-"
 
 
 class Dates:
@@ -93,7 +96,7 @@ def _spelled(text: str, order: str | None) -> tuple[float, float]:
     if clock := _CLOCK.search(text):
         text = f"{text[: clock.start()]} {text[clock.end() :]}"
         seconds = _time_of_day(f"{clock[1]}{clock[3] or ''} {clock[4] or ''}") + float(f"0.{clock[2] or 0}")
-    day_first, month_first = _midnights(text.strip(" ,"), order)
+    day_first, month_first = _midnights(text.strip(_PUNCTUATION), order)
     return day_first + seconds, month_first + seconds
 
 
@@ -107,22 +110,31 @@ def _time_of_day(text: str) -> float:
 
 @functools.lru_cache(1 << 14)
 def _midnights(text: str, order: str | None) -> tuple[float, float]:
-    if found := _YEAR_LAST.fullmatch(text):
-        first, mark, second, year = found.groups()
-        # Nobody who writes dates with dots puts the month first.
-        month_first = UNREADABLE if mark == "." and order != "mdy" else _midnight(year, first, second)
-        return _midnight(year, second, first), month_first
+    if _YEAR_FIRST.search(text):
+        return _parsed(text), _parsed(text)
+    found = _YEAR_LAST.search(text)
+    if not found:
+        return _parsed(text, day_first=True), _parsed(text)
+    first, mark, second, year = found.groups()
+    rest = " ".join(part.strip(_PUNCTUATION) for part in (text[: found.start()], text[found.end() :]))
+
+    def reading(month: str, day: str) -> float:
+        # The parser would swap a day and a month that do not fit, and so hide the file's order.
+        try:
+            date = time.strptime(f"{year} {month} {day}", f"{'%y' if len(year) == 2 else '%Y'} %m %d")
+        except ValueError:
+            return UNREADABLE
+        return _parsed(f"{time.strftime('%Y-%m-%d', date)} {rest}")
+
+    # Nobody who writes dates with dots puts the month first.
+    return reading(second, first), UNREADABLE if mark == "." and order != "mdy" else reading(first, second)
+
+
+def _parsed(text: str, *, day_first: bool = False) -> float:
     with contextlib.suppress(ValueError, OverflowError):
         # The parser fills in what is missing, so a whole date is one that two defaults agree on.
-        date, other = (parser.parse(text, default=each) for each in (_EPOCH, _EPOCH.replace(1972, 3, 2)))
+        defaults = _EPOCH, _EPOCH.replace(1972, 3, 2)
+        date, other = (parser.parse(text, default=each, dayfirst=day_first) for each in defaults)
         if date == other:
-            return date.timestamp(), date.timestamp()
-    return UNREADABLE, UNREADABLE
-
-
-def _midnight(year: str, month: str, day: str) -> float:
-    try:
-        spelling = f"{'%y' if len(year) == 2 else '%Y'} %m %d"
-        return datetime.strptime(f"{year} {month} {day}", spelling).replace(tzinfo=UTC).timestamp()
-    except ValueError:
-        return UNREADABLE
+            return date.timestamp()
+    return UNREADABLE
