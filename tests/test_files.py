@@ -68,6 +68,7 @@ SAME = {
     "serial.csv": dated("45720.41666667", "45730.64583333", "45748"),
     "epoch.csv": dated("1741082400", "1741966200000", "1743465600.0"),
     "two-columns.csv": CLEAN.replace("timestamp", "Date,Time").replace("-01", "-01 00:00").replace(" ", ","),
+    "compact.csv": dated("202503041000", "20250314153000", "20250401"),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, OBJECTS)),
     "array.json": json.dumps(OBJECTS, indent=2),
 }
@@ -236,6 +237,36 @@ def test_day_and_month_are_settled_whatever_surrounds_them(spelling, saved):
 @pytest.mark.parametrize("order", [None, "dmy", "mdy"])
 def test_a_leading_year_or_a_named_month_leaves_no_choice(date, order, saved):
     assert file_events(saved(f"user,item,date\na,x,{date}\n"), date_order=order)[0][3] == "2025-03-04T09:00:00Z"
+
+
+@pytest.mark.parametrize("names", ["order_date,order_time", "event_date,event_time", "date,time", "date,order_time"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "2025-03-14,09:30",
+        "2025-03-14 00:00:00,09:30:00",
+        "2025-03-14T00:00:00+01:00,10:30",
+        "3/14/2025 12:00:00 AM,9:30 AM",
+        "2025-03-14 09:30,",
+        "2025-03-14 09:30,11:00",
+        "2025-03-14,2025-03-14 09:30:00",
+        "20250314,1741944600",
+    ],
+)
+def test_a_date_and_a_time_column_are_read_together(names, cells, saved):
+    assert file_events(saved(f"user,item,{names}\na,x,{cells}\n"))[0][3] == "2025-03-14T09:30:00Z"
+
+
+def test_typed_dates_and_times_are_read_as_their_text_is(tmp_path):
+    moment, path = datetime(2025, 3, 14, 9, 30), tmp_path / "orders.parquet"
+    for times in ({"date": [datetime(2025, 3, 14)], "time": [moment.time()]}, {"date": [202503140930]}):
+        pq.write_table(pa.table({"user": ["a"], "item": ["x"]} | times), path)
+        assert file_events(path)[0][3] == "2025-03-14T09:30:00Z"
+
+
+def test_long_numbers_are_dates_only_where_most_spell_one(saved):
+    assert file_events(saved(dated(202503041000, 202503141530, 202502300000))) == [*EVENTS[:2], "bad_timestamp"]
+    assert {event[3][:4] for event in file_events(saved(dated(202503041000, 202503049999, 202599990000)))} == {"1976"}
 
 
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):

@@ -92,8 +92,7 @@ def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = Tru
         names = [*USUAL_COLUMNS.get(field, [field]), *(["id"] if field == kind else [])]
         if field not in fields and (name := next((name for name in names if name in free), "")):
             fields[field] = free.pop(name)
-    if folded(fields.get("timestamp", "")).endswith("date") and "time" in free:
-        fields[CLOCK] = free.pop("time")
+    fields |= _date_and_clock(fields.get("timestamp", ""), free)
     if kind in _DESCRIBING:
         ignored = {folded(name) for field, name in reading.columns if field == "ignore"}
         others = [column for column in header if folded(column) not in {"", *ignored} and column not in fields.values()]
@@ -102,3 +101,12 @@ def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = Tru
         unread = {"title", "available", "alias", "features", "attributes"} | ({"value"} if kind != "rating" else set())
         fields = {field: column for field, column in fields.items() if field not in unread}
     return Columns(header, fields, [], kind, nested)
+
+
+def _date_and_clock(column: str, free: dict[str, str]) -> dict[str, str]:
+    """`order_date` goes with `order_time` or `time`, and the other way round."""
+    name = folded(column)
+    other = {"date": "time", "time": "date"}.get(name[-4:])
+    if other and name != "datetime" and (partner := free.get(name[:-4] + other) or free.get(other)):
+        return {"timestamp": column, CLOCK: partner} if other == "time" else {"timestamp": partner, CLOCK: column}
+    return {}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from recsys_stream.errors import SettingsError
 from recsys_stream.events.tables import column_stamps
 from recsys_stream.events.times import UNREADABLE
+from recsys_stream.sources.cells import matching
 
 Stamps = NDArray[np.float64]
 
@@ -32,6 +33,11 @@ _CLOCK = re.compile(
 _YEAR_FIRST = re.compile(r"^\D*\d{4}|\d{4}([./-])\d\d?\1\d")
 _YEAR_LAST = re.compile(r"(?<!\d)(\d\d?)([./ -]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _PUNCTUATION = " ,.-"
+_COMPACT = "%Y%m%d%H%M%S"
+_MIDNIGHT = r"(?:0?0:00(?::00)?(?:\.0+)?|12:00(?::00)? ?AM)"
+_BARE_DATE = rf"(?i)^(?P<day>[^:]*?)(?:[ T]+{_MIDNIGHT} ?(?:Z|UTC)?(?P<zone>[+-][\d:]+)?)?$"
+_TIME_OF_DAY = r"(?i)^\d\d?(:\d\d| ?[ap]\.?m)"
+_MOMENT = r"^\d{9}|^\d{5}\.\d|\d{4}.*\d:\d\d|\d[/-]\w+[/-]\d|\d\.\d+\.\d+ \d"
 
 
 class Dates:
@@ -41,6 +47,7 @@ class Dates:
         self._order = order
         self._evidence: dict[str, str] = {}  # the first date that fits only one order, and the first that fits "both"
         self._least, self._most = math.inf, -math.inf
+        self._compact_lead = 0  # of the numbers as long as 202503040930, how many more spell a date than do not
 
     def read(self, column: pa.Array, locate: Callable[[int], str]) -> tuple[Stamps, Stamps]:
         """Epoch numbers with the day first, and with the month first."""
@@ -49,6 +56,8 @@ class Dates:
         stamps = np.array(column_stamps(column))
         if len(finite := stamps[np.isfinite(stamps)]):
             self._least, self._most = min(self._least, finite.min()), max(self._most, finite.max())
+        spelled = np.isfinite(_compact(stamps)[1])
+        self._compact_lead += 2 * int(spelled.sum()) - len(spelled)
         rows = np.flatnonzero(stamps == UNREADABLE)
         if not len(rows):
             return stamps, stamps
@@ -82,12 +91,37 @@ class Dates:
     def choose(self, day_first: Stamps, month_first: Stamps) -> Stamps:
         if self._counts_days:
             return np.round((day_first - _SPREADSHEET_1970) * _DAY_SECONDS)
-        return month_first if self._order == "mdy" else day_first
+        stamps = month_first if self._order == "mdy" else day_first
+        if self._compact_lead > 0:
+            stamps = stamps.copy()
+            rows, seconds = _compact(stamps)
+            stamps[rows] = seconds
+        return stamps
 
     @property
     def _counts_days(self) -> bool:
         # As epoch seconds, these would all fall on 1 January 1970.
         return not self._evidence and _SPREADSHEET_1970 < self._least <= self._most < _SPREADSHEET_2100
+
+
+def with_clock(dates: pa.Array, clocks: pa.Array) -> pa.Array:
+    """Joins two columns of text. A cell that holds both a date and a time of day needs nothing from the other."""
+    parts = pc.extract_regex(dates, _BARE_DATE)
+    day, zone = (pc.struct_field(parts, name) for name in ("day", "zone"))
+    times_of_day = pc.if_else(matching(clocks, _TIME_OF_DAY), clocks, None)
+    moments = pc.if_else(matching(clocks, _MOMENT), clocks, None)
+    return pc.coalesce(pc.binary_join_element_wise(day, " ", times_of_day, zone, ""), moments, dates)
+
+
+def _compact(stamps: Stamps) -> tuple[NDArray[np.intp], Stamps]:
+    """The rows that may read YYYYMMDDhhmm[ss], and their seconds. As epoch numbers they are in 1976 or after 2500."""
+    digits = np.where(stamps < 1e12, stamps * 100, stamps)
+    rows = np.flatnonzero((digits >= 1970e10) & (digits < 2100e10))
+    written = pa.array(digits[rows].astype(np.int64)).cast(pa.string())
+    dates = pc.strptime(written, _COMPACT, "s", error_is_null=True)
+    exists = pc.equal(pc.strftime(dates, _COMPACT), written)  # strptime lets 30 February through
+    seconds = pc.if_else(exists, dates, None).cast(pa.int64()).cast(pa.float64())
+    return rows, seconds.fill_null(UNREADABLE).to_numpy()
 
 
 def _spelled(text: str, order: str | None) -> tuple[float, float]:

@@ -19,7 +19,7 @@ from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.events.type_names import folded
 from recsys_stream.sources import cells as cell
 from recsys_stream.sources.columns import CLOCK, NESTED, Columns
-from recsys_stream.sources.dates import Dates
+from recsys_stream.sources.dates import Dates, with_clock
 from recsys_stream.sources.file_formats import Cells, read_cells, unit_of, wrong_encoding
 from recsys_stream.sources.reading import Reading
 
@@ -145,12 +145,10 @@ class FileRows:
 
 def _timestamps(given: dict[str, Any], count: int) -> pa.Array:
     column = given.get("timestamp", pa.nulls(count, pa.float64()))
+    if CLOCK in given:
+        return with_clock(*(cell.without(cell.as_text(each), cell.NO_NUMBER) for each in (column, given[CLOCK])))
     if isinstance(column, list) and {int, float}.issuperset(map(type, column)) and min(column) > 1e8:
         return pa.array(np.array(column, np.float64))  # epoch numbers need no parsing
-    if CLOCK in given:
-        day, clock = cell.as_text(column), cell.as_text(given[CLOCK])
-        joins = pc.and_not(cell.matching(clock, r"^\d\d?:\d\d"), cell.matching(day, ":"))
-        return pc.if_else(joins, pc.binary_join_element_wise(day, clock, " "), day)
     if isinstance(column, list) or not pa.types.is_primitive(column.type):
         return cell.without(cell.as_text(column), cell.NO_NUMBER)
     return column
