@@ -269,6 +269,31 @@ def test_long_numbers_are_dates_only_where_most_spell_one(saved):
     assert {event[3][:4] for event in file_events(saved(dated(202503041000, 202503049999, 202599990000)))} == {"1976"}
 
 
+def products_of(path):
+    with EventFile(path, Reading(type="item")) as file:
+        return [event for chunk in file.chunks() for event in event_file.chunk_events(chunk)]
+
+
+def test_a_product_that_can_be_ordered_is_available(saved):
+    products = products_of(saved("sku,availability\na,preorder\nb,Back order\nc,discontinued\nd,N/A\n"))
+    assert [product.get("available") for product in products] == [True, True, False, None]
+
+
+def test_the_whole_column_tells_whether_na_is_an_empty_cell(saved):
+    products = products_of(saved("sku,price,region\n" + "a,NaN,NA\n" * 20_000 + "b,N/A,NA\nc,3.5,EU\n"))
+    assert products[0]["features"] == products[-2]["features"] == {"region": "NA"}
+    assert products[-1]["features"] == {"price": 3.5, "region": "EU"}
+
+
+def test_single_precision_features_are_the_decimals_that_were_saved(tmp_path):
+    prices = pa.array([59.9, float("nan")], pa.float32())
+    table = {"sku": ["a", "b"], "price": prices, "sizes": pa.array([[0.1], None], pa.list_(pa.float32()))}
+    table["features"] = pa.StructArray.from_arrays([prices], ["cost"])
+    pq.write_table(pa.table(table), tmp_path / "products.parquet")
+    features = [product["features"] for product in products_of(tmp_path / "products.parquet")]
+    assert features == [{"price": 59.9, "sizes": [0.1], "cost": 59.9}, {}]
+
+
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):
     events = [
         {"type": "item", "item": "a", "title": "Tent", "features": {"size": 2}, "attributes": {"markets": ["de"]}},

@@ -1,12 +1,13 @@
 """What one cell of a file means, whether it was typed in a spreadsheet or exported by a program."""
 
+import math
 import re
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from recsys_stream.errors import SettingsError
 from recsys_stream.events.type_names import folded
@@ -27,9 +28,9 @@ _NUMBERS = {
     name: re.compile(_NUMBER.replace("MARK", mark).replace("GROUP", group), re.ASCII)
     for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
 }
-_AVAILABILITY = dict.fromkeys(["true", "t", "yes", "y", "instock", "available"], True) | dict.fromkeys(
-    ["false", "f", "no", "n", "outofstock", "soldout", "unavailable"], False
-)
+_CAN_BE_ORDERED = "true t yes y instock available limitedavailability preorder presale backorder onbackorder"
+_CANNOT_BE_ORDERED = "false f no n outofstock soldout unavailable discontinued"
+_AVAILABILITY = dict.fromkeys(_CAN_BE_ORDERED.split(), True) | dict.fromkeys(_CANNOT_BE_ORDERED.split(), False)
 
 
 def as_text(cells: Any) -> pa.Array:
@@ -60,12 +61,29 @@ def as_list(cells: Any) -> list[Any]:
     """UNSET where a cell is empty. Only JSON has a null, which clears a field."""
     if isinstance(cells, list):
         return cells
-    return [UNSET if cell is None else _plain(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")]
+    if (spelled := _replacing_float32(cells.type, pa.string())) != cells.type:
+        # By way of the shortest decimal form, since 59.9 would widen to 59.900001526.
+        cells = cells.cast(spelled).cast(_replacing_float32(cells.type, pa.float64()))
+    return [UNSET if _is_empty(cell) else _plain(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")]
+
+
+def _replacing_float32(kind: pa.DataType, by: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_replacing_float32(field.type, by)) for field in kind])
+    if pa.types.is_map(kind) and kind.item_type == pa.float32():
+        return pa.map_(kind.key_type, by)
+    if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and kind.value_type == pa.float32():
+        return pa.large_list(by)
+    return by if kind == pa.float32() else kind
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or (type(cell) is float and math.isnan(cell))
 
 
 def _plain(cell: Any) -> Any:
     if isinstance(cell, dict):
-        return {name: _plain(value) for name, value in cell.items() if value is not None}
+        return {name: _plain(value) for name, value in cell.items() if not _is_empty(value)}
     return float(cell) if isinstance(cell, Decimal) else cell
 
 
@@ -89,8 +107,8 @@ def _number(text: str, mark: str) -> float | None:
     return float(f"{whole}.{found[2]}") if found[2] else int(whole)
 
 
-def availability(text: str) -> bool | str:
+def availability(text: str) -> bool | str | UnsetType:
     """A count of stock says it too. Other text is left for the event's rules to reject."""
     if (count := _number(text, "point")) is not None:
         return count > 0
-    return _AVAILABILITY.get(folded(text), text)
+    return UNSET if text in NO_NUMBER else _AVAILABILITY.get(folded(text), text)

@@ -5,7 +5,8 @@ Some questions are settled only by the whole file, so rows are drafted to disk a
 
 import collections
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ class FileRows:
         self._date_note: str | None = None
         self._names = reading.file_types()
         self._numeric_ids = set(_IDS)
+        self._gaps = _FeatureGaps()
         self._stamps: collections.Counter[str] = collections.Counter()
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -87,7 +89,9 @@ class FileRows:
         draft["type"] = self._our_types(given["type"]) if "type" in given else pa.repeat(cells.columns.type, count)
         draft["value"] = pc.replace_substring_regex(draft["value"], r"^(-?\d+),(\d\d?)$", r"\1.\2")
         draft[NUMBER] = pa.array(cells.numbers, pa.int64())
-        draft[REST] = _rest(cells, given, draft["type"], self._reading.decimal)
+        features = {name: _feature_values(cells, name, self._reading.decimal) for name in cells.columns.features}
+        self._gaps.note(features)
+        draft[REST] = _rest(given, features, draft["type"])
         draft[FAULT] = pc.coalesce(pa.array(cells.faults or [None] * count, pa.string()), *_id_faults(given, draft))
         quantities = cell.as_text(given["quantity"]) if "quantity" in given else pa.nulls(count, pa.string())
         draft["negative"] = cell.matching(quantities, cell.NEGATIVE_NUMBER)
@@ -110,6 +114,7 @@ class FileRows:
         for field in self._numeric_ids:
             # A column of integers with gaps is often saved as floats: 13085.0 is the id 13085.
             rows[field] = pc.replace_substring_regex(cell.without(rows[field], cell.NO_NUMBER), r"\.0+$", "")
+        rows[REST] = self._gaps.removed_from(rows[REST])
         stamps = self._dates.choose(draft["day_first"].to_numpy(), draft["month_first"].to_numpy())
         self._stamps.update(read=int(np.isfinite(stamps).sum()), unread=int(np.isinf(stamps).sum()))
         rows["timestamp"] = pa.array(stamps, from_pandas=True)
@@ -143,6 +148,35 @@ class FileRows:
             )
 
 
+class _FeatureGaps:
+    """NA is an empty cell among prices, and a value among regions. The whole column tells which."""
+
+    def __init__(self) -> None:
+        self._marked: set[str] = set()
+        self._text_lead: collections.Counter[str] = collections.Counter()  # how many more words than numbers
+
+    def note(self, features: dict[str, list[Any]]) -> None:
+        for name, values in features.items():
+            kinds, markers = collections.Counter(map(type, values)), sum(map(_is_marker, values))
+            self._text_lead[name] += kinds[str] - markers - kinds[int] - kinds[float]
+            if markers:
+                self._marked.add(name)
+
+    def removed_from(self, rests: pa.Array) -> pa.Array:
+        numeric = [name for name in self._marked if self._text_lead[name] <= 0]
+        if not numeric:
+            return rests
+        rows = [msgspec.json.decode(rest or "{}") for rest in rests.to_pylist()]
+        for row, name in itertools.product(rows, numeric):
+            if _is_marker((row.get("features") or {}).get(name)):
+                del row["features"][name]
+        return _encoded(rows)
+
+
+def _is_marker(value: Any) -> bool:
+    return type(value) is str and value in cell.NO_NUMBER
+
+
 def _timestamps(given: dict[str, Any], count: int) -> pa.Array:
     column = given.get("timestamp", pa.nulls(count, pa.float64()))
     if CLOCK in given:
@@ -162,7 +196,7 @@ def _id_faults(given: dict[str, Any], draft: dict[str, pa.Array]) -> Iterator[pa
             yield pa.array([None if type(id) in _ID_TYPES else f"its {field} is not text or a number" for id in ids])
 
 
-def _rest(cells: Cells, given: dict[str, Any], types: pa.Array, decimal: str | None) -> pa.Array:
+def _rest(given: dict[str, Any], features: dict[str, list[Any]], types: pa.Array) -> pa.Array:
     fields = {field: cell.as_list(given[field]) for field in NESTED if field in given}
     # Exports often repeat a product's title in each sale, which must not cost those rows their speed.
     if pc.is_in(types, pa.array(["item", "user", "link"])).true_count:
@@ -173,16 +207,19 @@ def _rest(cells: Cells, given: dict[str, Any], types: pa.Array, decimal: str | N
                     read(text) if text else None if written is None else UNSET
                     for text, written in zip(texts, cell.as_list(given[field]), strict=True)
                 ]
-    if names := cells.columns.features:
+    if names := list(features):
         stated = fields.get("features", [UNSET] * len(types))
-        columns = zip(*(_feature_values(cells, name, decimal) for name in names), strict=True)
+        columns = zip(*features.values(), strict=True)
         fields["features"] = [
             (own if isinstance(own, dict) else {}) | _present(names, row)
             for own, row in zip(stated, columns, strict=True)
         ]
     if not fields:
         return pa.nulls(len(types), pa.string())
-    rests = map(functools.partial(_present, list(fields)), zip(*fields.values(), strict=True))
+    return _encoded(map(functools.partial(_present, list(fields)), zip(*fields.values(), strict=True)))
+
+
+def _encoded(rests: Iterable[dict[str, Any]]) -> pa.Array:
     return pa.array([msgspec.json.encode(rest) if rest else None for rest in rests], pa.string())
 
 
