@@ -294,6 +294,15 @@ def test_single_precision_features_are_the_decimals_that_were_saved(tmp_path):
     assert features == [{"price": 59.9, "sizes": [0.1], "cost": 59.9}, {}]
 
 
+def test_stray_quotes_lose_no_row_silently(saved, caplog):
+    text = 'user,item,name,date\na,x,"Big mug,2025-01-01\nb,y,cup,2025-01-02\nc,z,pipe 12",2025-01-03\n'
+    text += 'd,x,"Two\nlines",2025-01-04\n'
+    assert [event[1] for event in file_events(saved(text.replace(",", "\t"), "orders.tsv"))] == list("abcd")
+    assert "quotes join" not in caplog.text
+    assert [event[1] for event in file_events(saved(text))] == list("ad")
+    assert "quotes join lines 2 to 4" in caplog.text
+
+
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):
     events = [
         {"type": "item", "item": "a", "title": "Tent", "features": {"size": 2}, "attributes": {"markets": ["de"]}},

@@ -1,10 +1,10 @@
 """Reads delimited text, JSON and Parquet as columns of cells, in the file's own order."""
 
-import collections
 import csv
 import gzip
 import itertools
 import json
+import logging
 import operator
 import zlib
 from collections.abc import Iterable, Iterator
@@ -21,9 +21,12 @@ from recsys_stream.sources import paths
 from recsys_stream.sources.columns import Columns, match_columns
 from recsys_stream.sources.reading import NATIVE, Reading
 
+log = logging.getLogger(__name__)
+
 CHUNK_ROWS = 16_384
 HEADER_LINES = 100  # how far down a header is looked for
 SEPARATORS = ",;\t|"
+_JOINED = "%s: quotes join lines %d to %d into one row, though they look like several; if they are, remove the quotes"
 
 Record = tuple[int, Any]  # a line's or row's number, and its cells or the ValueError that says why it has none
 
@@ -186,30 +189,48 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _rows(lines: Iterator[str], separator: str, header: list[str], above: int, path: Path) -> Iterator[Record]:
     """`above` counts the lines before these."""
-    latest: collections.deque[str] = collections.deque(maxlen=1)
+    spanned: list[str] = []  # the lines of the latest row
 
     def remembered() -> Iterator[str]:
         for line in lines:
-            latest.append(line)
+            spanned.append(line)
             yield line
 
     reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
     width, named = len(header), max(place for place, name in enumerate(header, 1) if name)
+    warned = False
     while True:
         first = above + reader.line_num + 1
+        spanned.clear()
         try:
-            row = next(reader)
+            rows = [next(reader)]
         except StopIteration:
             return
         except csv.Error as error:
-            if above + reader.line_num > first:
+            if len(spanned) > 1:
                 raise InputError(f"{path} line {first} opens a quote that is not closed; close it") from error
-            row = _split(latest[0], separator)  # a stray quote, as in: "Big" mug
-        if row == header or not "".join(row).strip():  # joined files repeat their header
-            continue
-        if len(row) == width:
-            yield first, row
-        elif len(row) >= named and not "".join(row[named:]).strip():
-            yield first, row + [""] * width
-        else:
-            yield first, ValueError(f"it has {len(row)} cells where the header has {named}")
+            rows = [_split(spanned[0], separator)]  # a stray quote, as in: "Big" mug
+        if len(spanned) > 1:
+            apart = [_line_alone(line, separator, named) for line in spanned]
+            # Two stray quotes may have joined whole rows. Text has commas of its own, but hardly tabs.
+            if sum(len(row) >= named for row in apart) > 1:
+                if separator == "\t":
+                    rows = apart
+                elif not warned and all(named <= len(row) <= width for row in (apart[0], apart[-1])):
+                    warned = True
+                    log.warning(_JOINED, path.name, first, first + len(spanned) - 1)
+        for number, row in enumerate(rows, first):
+            if row == header or not "".join(row).strip():  # joined files repeat their header
+                continue
+            if len(row) == width:
+                yield number, row
+            elif len(row) >= named and not "".join(row[named:]).strip():
+                yield number, row + [""] * width
+            else:
+                yield number, ValueError(f"it has {len(row)} cells where the header has {named}")
+
+
+def _line_alone(line: str, separator: str, width: int) -> list[str]:
+    """Its quotes are plain text if they would swallow cells."""
+    row = _split(line, separator)
+    return row if len(row) >= width else line.rstrip("\n").split(separator)
