@@ -52,21 +52,6 @@ def write_table(path: Path, chunks: Iterable[pa.Table]) -> int:
     return rows
 
 
-def read_ids(path: Path, column: str) -> list[str]:
-    """From a table with that column, or from text with one id to a line."""
-    if path.suffix.lower() in SUFFIXES and column in (table := _read_table(path)).schema.names:
-        return [str(value) for value in table[column].to_pylist() if value not in (None, "")]
-    try:
-        ids = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is neither UTF-8 text with one id to a line, nor a table with a {column} column"
-        ) from error
-    if path.suffix.lower() in (*SUFFIXES, ".tsv") and any(set(line) & set(",;\t{") for line in ids[:1]):
-        raise InputError(f"{path} has several columns, and none named {column}")
-    return ids
-
-
 def read_groups(path: Path) -> dict[str | int, int]:
     """From a file that segments were written to."""
     table = _read_table(path)
@@ -76,7 +61,7 @@ def read_groups(path: Path) -> dict[str | int, int]:
 
 
 def _read_table(path: Path) -> pa.Table:
-    as_text = pyarrow.csv.ConvertOptions(column_types={"id": pa.string(), "user": pa.string()})
+    as_text = pyarrow.csv.ConvertOptions(column_types={"id": pa.string()})
     readers = {".parquet": pq.read_table, ".jsonl": pyarrow.json.read_json}
     try:
         return readers.get(path.suffix.lower(), functools.partial(pyarrow.csv.read_csv, convert_options=as_text))(path)

@@ -46,7 +46,7 @@ def test_inspect_shows_what_is_held_and_keeps_it_text(model, stored):
 
 
 def test_bulk_lists_mark_fallbacks_and_hold_no_formula(model, stored, tmp_path):
-    (tmp_path / "users.csv").write_text("\ufeffname,user\r\nBond,007\r\nNobody,stranger\r\nAgain,007\r\n")
+    (tmp_path / "users.csv").write_text("\ufeffname;customer_id\r\nBond;007\r\nNobody;stranger\r\nAgain;007\r\n")
     counts = command_json(
         "recommend", *stored, "--users", tmp_path / "users.csv", "--to", tmp_path / "lists.csv", "-n", 202
     )

@@ -23,6 +23,7 @@ from recsys_stream.sources.base import Start
 from recsys_stream.sources.event_file import EventFile, decode_chunk
 from recsys_stream.sources.file import FileSource
 from recsys_stream.sources.reading import Reading
+from recsys_stream.sources.user_list import read_users
 from tests.harness import command_json, drain, fingerprint, learned
 from tests.shop_files import events_of, file_events, topic_events
 
@@ -301,6 +302,42 @@ def test_stray_quotes_lose_no_row_silently(saved, caplog):
     assert "quotes join" not in caplog.text
     assert [event[1] for event in file_events(saved(text))] == list("ad")
     assert "quotes join lines 2 to 4" in caplog.text
+
+
+USER_LISTS = {
+    "plain.txt": "13085\n\n007\n13085\n9",
+    "no-suffix": "13085\r\n007\r\n9\r\n".encode("utf-16"),
+    "headerless.csv": '"13085"\n"007"\n"9"\n',
+    "floats.csv": "CustomerID\n13085.0\nNaN\n007\n9.0\n",
+    "two-columns.txt": "user,email\n13085,a@b\n007,a@b\n9,a@b\n",
+    "semicolons.csv": "Spring campaign\nname;customer_id\nJosé;13085\nB;007\nC;\nD;9\n".encode("cp1252"),
+    "objects.jsonl": '{"userId": 13085.0}\n{"userId": "007"}\n{"userId": 9}\n',
+    "table.parquet": pd.DataFrame({"id": ["13085", "007", None, "9"], "age": 3}).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", USER_LISTS)
+def test_each_way_of_listing_users_gives_the_same_ids_in_order(name, saved):
+    assert read_users(saved(USER_LISTS[name], name)) == ["13085", "007", "9"]
+
+
+@pytest.mark.parametrize("ids", [[], ["ann", "user", "Smith, J", "1.0"]])
+def test_a_plain_list_of_users_loses_none(ids, saved):
+    assert read_users(saved("\n".join(ids), "users.txt")) == ids
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("13085,a@b\n9,c@d\n", "no column of users"),
+        ("user\n1\n1.23E+11\n", "line 3 .*rounded"),
+        ("user,email\n1,a@b\n2,c,d\n", "line 3 .*3 cells"),
+        ("José\n".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_list_of_users_that_would_be_misread_is_refused(content, message, saved):
+    with pytest.raises(InputError, match=message):
+        read_users(saved(content, "users.txt"))
 
 
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from recsys_stream import Recommender
 from recsys_stream.errors import InputError, SettingsError
-from recsys_stream.exports import check_target, read_ids, write_table
+from recsys_stream.exports import check_target, write_table
+from recsys_stream.sources.user_list import read_users
 
 USERS_PER_CHUNK = 2000
 SCHEMA = pa.schema(
@@ -30,7 +31,7 @@ def write_lists(
     check_target(target)
     if target.resolve() == users_file.resolve():
         raise SettingsError("--to would overwrite the file of --users")
-    users = list(dict.fromkeys(read_ids(users_file, "user")))
+    users = read_users(users_file)
     counts = {"users": len(users), "fallbacks": 0}
     try:
         for_guest = model.recommend(**ask)

@@ -15,8 +15,9 @@ from recsys_stream.events.type_names import folded
 EMPTY = ("", "NULL", "\\N", "#N/A")
 # These could be somebody's name, so they stand for an empty cell only among numbers and dates.
 NO_NUMBER = ("null", "NaN", "nan", "NaT", "NA", "N/A", "n/a", "None")
-WHOLE_NUMBER = r"^(\d+)(\.0+)?$"
-ROUNDED_NUMBER = r"^\d(\.\d+)?E\+\d+$"
+_WHOLE_NUMBER = r"^(\d+)(\.0+)?$"
+_ID_TYPES = {str, int, float, type(None), type(UNSET)}
+_ROUNDED_NUMBER = r"^\d(\.\d+)?E\+\d+$"
 NEGATIVE_NUMBER = "^[-\u2212(].*[1-9]|[1-9].*-$"
 
 # A plain space groups digits only before a fraction, since codes and phone numbers have spaces too.
@@ -55,6 +56,26 @@ def without(text: pa.Array, markers: tuple[str, ...]) -> pa.Array:
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, pattern).fill_null(False)
+
+
+def are_whole_numbers(ids: pa.Array) -> bool:
+    return pc.all(pc.match_substring_regex(without(ids, NO_NUMBER), _WHOLE_NUMBER)).as_py() is not False
+
+
+def as_whole_numbers(ids: pa.Array) -> pa.Array:
+    """A column of integers with gaps is often saved as floats: 13085.0 is the id 13085."""
+    return pc.replace_substring_regex(without(ids, NO_NUMBER), r"\.0+$", "")
+
+
+def id_faults(field: str, cells: Any, ids: pa.Array) -> pa.Array:
+    """Why each cell is no id, or null. `ids` are the cells as text."""
+    faults = pc.if_else(
+        matching(ids, _ROUNDED_NUMBER), f"a spreadsheet has rounded its {field} id; save that column as text", None
+    )
+    if isinstance(cells, list) and not _ID_TYPES.issuperset(map(type, cells)):
+        wrong = [None if type(cell) in _ID_TYPES else f"its {field} is not text or a number" for cell in cells]
+        return pc.coalesce(faults, pa.array(wrong))
+    return faults
 
 
 def as_list(cells: Any) -> list[Any]:

@@ -32,6 +32,10 @@ FIELDS = (*USUAL_COLUMNS, *NESTED)
 _DESCRIBING = {"item": ("item", "title", "available"), "user": ("user",)}
 
 
+class MissingColumnError(SettingsError):
+    """No column stands for a field that the rows need."""
+
+
 @dataclass(frozen=True)
 class Columns:
     header: Sequence[str]
@@ -72,7 +76,7 @@ class Columns:
             advice += "item" if missing == ["user"] else "user"
         if self.nested:
             advice += "; nested JSON needs --format or a [mapping]"
-        return SettingsError(f"{subject} has no {' or '.join(missing)} column {self._found}; {advice}")
+        return MissingColumnError(f"{subject} has no {' or '.join(missing)} column {self._found}; {advice}")
 
     @property
     def _found(self) -> str:

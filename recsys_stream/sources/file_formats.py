@@ -1,7 +1,9 @@
 """Reads delimited text, JSON and Parquet as columns of cells, in the file's own order."""
 
+import contextlib
 import csv
 import gzip
+import io
 import itertools
 import json
 import logging
@@ -45,15 +47,37 @@ def read_cells(path: Path, reading: Reading) -> Iterator[Cells]:
         raise InputError(f"{path} is of no known format; name it {', '.join(paths.SUFFIXES)}, with .gz if gzipped")
     if reading.mapping and suffix in paths.DELIMITED:
         raise SettingsError(f"--format and [mapping] are for JSON, which {path} is not; use --columns")
-    try:
-        if suffix in paths.PARQUET:
-            yield from _parquet(path, reading)
-            return
-        with _open_text(path, reading) as file:
-            if suffix in paths.DELIMITED:
+    with _explaining_faults(path, reading):
+        if suffix in paths.DELIMITED:
+            with _open_text(path, reading) as file:
                 yield from _delimited(file, path, reading)
-            else:
-                yield from _objects(_json_lines(file) if suffix in paths.JSON_LINES else _json(file), path, reading)
+        elif suffix in paths.PARQUET and not reading.mapping:
+            yield from _parquet(path, reading)
+        else:
+            yield from _objects(_records(path, reading), path, reading)
+
+
+def read_single_column(path: Path) -> list[Record] | None:
+    """The lines that are not blank, or None if the file is a table of several columns."""
+    suffix = paths.suffix_of(path)
+    if suffix in paths.SUFFIXES and suffix not in paths.DELIMITED:
+        return None
+    with _explaining_faults(path, NATIVE), _open_text(path, NATIVE) as file:
+        lines = ((number, line.strip("\n")) for number, line in enumerate(file, 1) if line.strip())
+        top = list(itertools.islice(lines, HEADER_LINES))
+        if any(2 * sum(len(_split(line, each)) > 1 for _, line in top) > len(top) for each in SEPARATORS):
+            return None
+        return [(number, _unquoted(line)) for number, line in itertools.chain(top, lines)]
+
+
+def _unquoted(line: str) -> str:
+    return cells[0] if line.startswith('"') and len(cells := _split(line, ",")) == 1 else line
+
+
+@contextlib.contextmanager
+def _explaining_faults(path: Path, reading: Reading) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, msgspec.DecodeError, csv.Error, zlib.error, OSError, EOFError, RecursionError) as error:
         raise InputError(f"{path} cannot be read: {str(error).strip().splitlines()[0]}") from error
     except UnicodeError as error:
@@ -70,10 +94,13 @@ def wrong_encoding(subject: str, reading: Reading) -> SettingsError:
 
 def _open_text(path: Path, reading: Reading) -> IO[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as file:
-        encoding = reading.encoding or json.detect_encoding(file.read(4))  # by the byte-order mark, else UTF-8
-    # Undecodable bytes are let through, since they do no harm in a column that is not used.
-    return opener(path, "rt", encoding=encoding, errors="surrogateescape")  # type: ignore[no-any-return]
+    with contextlib.ExitStack() as on_failure:
+        file = on_failure.enter_context(opener(path, "rb"))  # only once, since it may be a pipe
+        encoding = reading.encoding or json.detect_encoding(file.peek(4)[:4])  # by the byte-order mark, else UTF-8
+        # Undecodable bytes are let through, since they do no harm in a column that is not used.
+        text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+        on_failure.pop_all()
+    return text
 
 
 def _in_chunks(records: Iterable[Record]) -> Iterator[tuple[tuple[int, ...], list[Any], list[str | None] | None]]:
@@ -90,10 +117,6 @@ def _in_chunks(records: Iterable[Record]) -> Iterator[tuple[tuple[int, ...], lis
 
 def _parquet(path: Path, reading: Reading) -> Iterator[Cells]:
     with pq.ParquetFile(path) as file:
-        if reading.mapping:
-            rows = (row for chunk in file.iter_batches(CHUNK_ROWS) for row in chunk.to_pylist())
-            yield from _objects(enumerate(rows, 1), path, reading)
-            return
         columns, read = match_columns(file.schema_arrow.names, reading), 0
         columns.check(str(path), reading)
         for chunk in file.iter_batches(4 * CHUNK_ROWS, columns=columns.used):
@@ -101,6 +124,16 @@ def _parquet(path: Path, reading: Reading) -> Iterator[Cells]:
                 columns, {name: chunk[name] for name in columns.used}, pa.arange(read + 1, read + len(chunk) + 1)
             )
             read += len(chunk)
+
+
+def _records(path: Path, reading: Reading) -> Iterator[Record]:
+    """Of JSON or Parquet."""
+    if (suffix := paths.suffix_of(path)) in paths.PARQUET:
+        with pq.ParquetFile(path) as table:
+            yield from enumerate((row for chunk in table.iter_batches(CHUNK_ROWS) for row in chunk.to_pylist()), 1)
+    else:
+        with _open_text(path, reading) as file:
+            yield from _json_lines(file) if suffix in paths.JSON_LINES else _json(file)
 
 
 def _json(file: IO[str]) -> Iterator[Record]:

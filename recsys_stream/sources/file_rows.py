@@ -35,7 +35,6 @@ _DRAFT = pa.schema(
     dict.fromkeys(_TEXTS, pa.string())
     | {NUMBER: pa.int64(), "negative": pa.bool_(), "day_first": pa.float64(), "month_first": pa.float64()}
 )
-_ID_TYPES = {str, int, float, type(None), type(UNSET)}
 
 
 class FileRows:
@@ -92,16 +91,14 @@ class FileRows:
         features = {name: _feature_values(cells, name, self._reading.decimal) for name in cells.columns.features}
         self._gaps.note(features)
         draft[REST] = _rest(given, features, draft["type"])
-        draft[FAULT] = pc.coalesce(pa.array(cells.faults or [None] * count, pa.string()), *_id_faults(given, draft))
+        id_faults = (cell.id_faults(field, given.get(field), draft[field]) for field in ("user", "item"))
+        draft[FAULT] = pc.coalesce(pa.array(cells.faults or [None] * count, pa.string()), *id_faults)
         quantities = cell.as_text(given["quantity"]) if "quantity" in given else pa.nulls(count, pa.string())
         draft["negative"] = cell.matching(quantities, cell.NEGATIVE_NUMBER)
         draft["day_first"], draft["month_first"] = self._dates.read(
             _timestamps(given, count), lambda row: f"{self.path.name} {unit_of(self.path)} {cells.numbers[row]}"
         )
-        for field in list(self._numeric_ids):
-            ids = cell.without(draft[field], cell.NO_NUMBER)
-            if pc.all(pc.match_substring_regex(ids, cell.WHOLE_NUMBER)).as_py() is False:
-                self._numeric_ids.remove(field)
+        self._numeric_ids = {field for field in self._numeric_ids if cell.are_whole_numbers(draft[field])}
         return pa.record_batch([draft[name] for name in _DRAFT.names], schema=_DRAFT)
 
     def _our_types(self, cells: Any) -> pa.Array:
@@ -112,8 +109,7 @@ class FileRows:
     def _finish(self, draft: pa.RecordBatch) -> pa.RecordBatch:
         rows = {name: draft[name] for name in (*_TEXTS, NUMBER)}
         for field in self._numeric_ids:
-            # A column of integers with gaps is often saved as floats: 13085.0 is the id 13085.
-            rows[field] = pc.replace_substring_regex(cell.without(rows[field], cell.NO_NUMBER), r"\.0+$", "")
+            rows[field] = cell.as_whole_numbers(rows[field])
         rows[REST] = self._gaps.removed_from(rows[REST])
         stamps = self._dates.choose(draft["day_first"].to_numpy(), draft["month_first"].to_numpy())
         self._stamps.update(read=int(np.isfinite(stamps).sum()), unread=int(np.isinf(stamps).sum()))
@@ -186,14 +182,6 @@ def _timestamps(given: dict[str, Any], count: int) -> pa.Array:
     if isinstance(column, list) or not pa.types.is_primitive(column.type):
         return cell.without(cell.as_text(column), cell.NO_NUMBER)
     return column
-
-
-def _id_faults(given: dict[str, Any], draft: dict[str, pa.Array]) -> Iterator[pa.Array]:
-    for field in ("user", "item"):
-        rounded = cell.matching(draft[field], cell.ROUNDED_NUMBER)
-        yield pc.if_else(rounded, f"a spreadsheet has rounded its {field} id; save that column as text", None)
-        if isinstance(ids := given.get(field), list) and not _ID_TYPES.issuperset(map(type, ids)):
-            yield pa.array([None if type(id) in _ID_TYPES else f"its {field} is not text or a number" for id in ids])
 
 
 def _rest(given: dict[str, Any], features: dict[str, list[Any]], types: pa.Array) -> pa.Array:
