@@ -1,5 +1,7 @@
 """`check` against real services."""
 
+import json
+
 import pytest
 import redis
 
@@ -41,6 +43,19 @@ def test_eviction_is_found_where_config_is_blocked_and_the_tracker_is_named(kafk
     assert "problem eviction: maxmemory-policy allkeys-lru" in said
     assert "CONFIG is blocked" in said
     assert "--format segment" in said
+
+
+@pytest.mark.parametrize("tracker", VISITS)
+def test_the_tracker_of_a_file_is_named(tracker, tmp_path):
+    (tmp_path / "visit.jsonl").write_text("\n".join(map(json.dumps, VISITS[tracker])))
+    assert f"--format {tracker}" in findings(tmp_path / "visit.jsonl", tmp_path / "store", status=1)
+
+
+def test_a_file_of_no_tracker_gets_only_its_own_fault(tmp_path):
+    (tmp_path / "orders.csv").write_text("buyer,item\nann,tent\n")
+    said = findings(tmp_path / "orders.csv", tmp_path / "store", status=1)
+    assert "--columns user=COLUMN" in said
+    assert "problem format" not in said
 
 
 def test_a_fault_in_the_store_does_not_hide_one_in_the_source(kafka):

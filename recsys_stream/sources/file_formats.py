@@ -57,6 +57,15 @@ def read_cells(path: Path, reading: Reading) -> Iterator[Cells]:
             yield from _objects(_records(path, reading), path, reading)
 
 
+def first_messages(path: Path, reading: Reading, count: int) -> list[bytes]:
+    """The first records of JSON or Parquet, as a topic would hold them."""
+    if paths.suffix_of(path) not in paths.JSON_LINES + paths.JSON + paths.PARQUET:
+        return []
+    with _explaining_faults(path, reading):
+        records = itertools.islice(_records(path, reading), count)
+        return [msgspec.json.encode(record, enc_hook=str) for _, record in records if type(record) is dict]
+
+
 def read_single_column(path: Path) -> list[Record] | None:
     """The lines that are not blank, or None if the file is a table of several columns."""
     suffix = paths.suffix_of(path)

@@ -10,6 +10,7 @@ import numpy as np
 
 from recsys_daemon.checks.findings import OK, PROBLEM, WARNING, Finding
 from recsys_daemon.options import RunOptions
+from recsys_stream.errors import RecsysError
 from recsys_stream.events.batch import SKIPPED
 from recsys_stream.events.messages import from_mapped
 from recsys_stream.events.schema import LINK
@@ -18,6 +19,7 @@ from recsys_stream.sources.address import KafkaAddress
 from recsys_stream.sources.base import Delivery, Start
 from recsys_stream.sources.event_file import EventFile, decode_chunk
 from recsys_stream.sources.file import check_types
+from recsys_stream.sources.file_formats import first_messages
 from recsys_stream.sources.kafka import KafkaSource
 from recsys_stream.sources.reading import NATIVE, Reading, mapping_for
 from recsys_stream.sources.trackers import TRACKERS
@@ -29,27 +31,43 @@ TOLERATED_SHARE = 0.1  # of rejected events
 
 def check_source(options: RunOptions, codes: Mapping[str, int]) -> Iterator[Finding]:
     if options.kafka is None:
-        with EventFile(options.files, options.reading.knowing(codes)) as file:
-            check_types(file, codes)
-            yield Finding(OK, "source", f"read {file.rows:,} rows")
-            yield from _judge(
-                (
-                    Delivery(decode_chunk(each, codes), {}, functools.partial(file.locate, each))
-                    for each in file.chunks()
-                ),
-                codes,
-            )
+        yield from _check_files(options, codes)
         return
     sample = _newest(options.kafka, codes, options.reading)
     messages = [message for delivery in sample for message in delivery.messages]
     yield Finding(OK, "source", f"{options.kafka} answers; read the newest {len(messages):,} messages")
     findings = list(_judge(sample, codes))
     yield from findings
-    if any(finding.level == PROBLEM for finding in findings) and not options.reading.mapping:
-        yield Finding(PROBLEM, "format", _likely_format(messages, codes))
+    if _may_be_another_format(findings, options.reading):
+        yield _likely_format(messages, codes) or Finding(
+            PROBLEM, "format", "for other names of types use --types, and for JSON of another shape a [mapping] table"
+        )
     if options.dead_letters:
         _newest(options.dead_letters, codes, NATIVE)
         yield Finding(OK, "dead letters", f"topic {options.dead_letter_topic} exists")
+
+
+def _check_files(options: RunOptions, codes: Mapping[str, int]) -> Iterator[Finding]:
+    try:
+        with EventFile(options.files, options.reading.knowing(codes)) as file:
+            check_types(file, codes)
+            chunks = (
+                Delivery(decode_chunk(each, codes), {}, functools.partial(file.locate, each)) for each in file.chunks()
+            )
+            findings = [Finding(OK, "source", f"read {file.rows:,} rows"), *_judge(chunks, codes)]
+    except RecsysError as error:
+        findings = [Finding(PROBLEM, "source", str(error))]
+    yield from findings
+    if _may_be_another_format(findings, options.reading):
+        for path in options.files:
+            with contextlib.suppress(RecsysError):  # the findings above say what is wrong with the file
+                if finding := _likely_format(first_messages(path, options.reading, SAMPLE_MESSAGES), codes):
+                    yield finding
+                    return
+
+
+def _may_be_another_format(findings: list[Finding], reading: Reading) -> bool:
+    return not reading.mapping and any(finding.level == PROBLEM for finding in findings)
 
 
 def _newest(address: KafkaAddress, codes: Mapping[str, int], reading: Reading) -> list[Delivery]:
@@ -89,10 +107,10 @@ def _judge(deliveries: Iterable[Delivery], codes: Mapping[str, int]) -> Iterator
         yield Finding(level, "events", f"{count:,} rejected as {reason}, first {examples[reason]}")
 
 
-def _likely_format(messages: list[bytes], codes: Mapping[str, int]) -> str:
+def _likely_format(messages: list[bytes], codes: Mapping[str, int]) -> Finding | None:
     for tracker in TRACKERS:
         if mapping := mapping_for(tracker, {}):
             rows = from_mapped(messages, mapping, codes).rows
             if ((rows["problem"] == 0) & (rows["kind"] != LINK)).any():
-                return f"the messages can be read with --format {tracker}"
-    return "for other names of types use --types, and for JSON of another shape a [mapping] table"
+                return Finding(PROBLEM, "format", f"the messages can be read with --format {tracker}")
+    return None
