@@ -340,6 +340,19 @@ def test_a_list_of_users_that_would_be_misread_is_refused(content, message, save
         read_users(saved(content, "users.txt"))
 
 
+def test_a_model_of_ratings_reads_rows_with_no_type_as_ratings(saved, tmp_path, prefix):
+    header, store = "userId,movieId,rating,timestamp\n", tmp_path / "store"
+    config = saved('[model]\nobjective = "ratings"\n', "shop.toml")
+    drain(saved(header + "1,a,4.5,1741082400\n"), store, prefix, "--config", config)
+    later = saved(header + "1,b,2,1741082500\n")
+    assert "1 rating" in str(command_json("check", "--source", later, "--store", store, "--prefix", prefix))
+    drain(later, store, prefix)
+    held = command_json("inspect", 1, "--store", store, "--prefix", prefix)
+    assert sorted((event["type"], event["item"]) for event in held["history"]) == [("rating", "a"), ("rating", "b")]
+    with pytest.raises(SettingsError, match=r"no column of ratings.*--columns value="):
+        file_events(saved("user,item,marks\n1,a,4\n"), objective="ratings")
+
+
 def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):
     events = [
         {"type": "item", "item": "a", "title": "Tent", "features": {"size": 2}, "attributes": {"markets": ["de"]}},

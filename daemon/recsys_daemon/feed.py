@@ -1,6 +1,7 @@
 """Reads and decodes on a thread of its own, a few batches ahead of the learner."""
 
 import contextlib
+import dataclasses
 import logging
 import queue
 import threading
@@ -28,6 +29,8 @@ class Feed:
     ) -> None:
         self._options, self._vitals = options, vitals
         self.deliveries: queue.Queue[Delivery | None] = queue.Queue(QUEUED_BATCHES)
+        if vitals.durable:  # a stored model keeps its objective, whether or not the config repeats it
+            options = with_objective(options, vitals.durable.engine.settings.objective)
         self._source = open_source(options, codes, stored, start)
         self._rejections = Rejections(vitals, options.dead_letters)
         self._halt_reminder = Throttle(REMINDER_SECONDS)
@@ -75,6 +78,10 @@ class Feed:
             with contextlib.suppress(queue.Full):
                 self.deliveries.put(delivery, timeout=0.1)
                 return
+
+
+def with_objective(options: RunOptions, objective: str) -> RunOptions:
+    return dataclasses.replace(options, reading=dataclasses.replace(options.reading, objective=objective))
 
 
 def open_source(options: RunOptions, codes: Mapping[str, int], stored: Positions, start: Start) -> Source:

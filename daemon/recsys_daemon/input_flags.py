@@ -52,7 +52,8 @@ def _reading(
     mapping = mapping_for(format, click.get_current_context().meta.get("mapping", {}))
     # A tracker's own `click` or `rating` is not ours, so a weight for a built-in type renames nothing.
     own = {name: name for name in own if USUAL_TYPES.get(name) != name}
-    return Reading(mapping, tuple(columns), type, own | dict(types), date_order, encoding, decimal)
+    objective = model_settings().get("objective")
+    return Reading(mapping, tuple(columns), type, own | dict(types), date_order, encoding, decimal, objective)
 
 
 _PAIRS = {"type": Lines(), "multiple": True, "callback": _pairs}
@@ -68,7 +69,11 @@ with_reading = gathering(
         help="Whose JSON the messages are. A [mapping] table changes it, or describes any other.",
     ),
     flag("--columns", metavar="FIELD=COLUMN,...", help="A file's columns, such as user=Buyer,ignore=Notes.", **_PAIRS),
-    flag("--type", help="Of the rows of a file with no type column: by default purchase; item or user for a table."),
+    flag(
+        "--type",
+        help="Of the rows of a file with no type column: by default purchase, or rating under that objective; "
+        "item or user for a table.",
+    ),
     flag("--types", metavar="NAME=TYPE,...", help="The shop's names for types, such as fav=cart,ad=ignore.", **_PAIRS),
     flag(
         "--date-order",

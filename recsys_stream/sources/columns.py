@@ -68,6 +68,11 @@ class Columns:
         # With a type column, the rows may all be of types that need only one of the two.
         if missing and ("type" not in self.fields or len(missing) > 1):
             raise self.lacking(subject, missing)
+        if self.type == "rating" and not {"type", "value"} & self.fields.keys():
+            raise MissingColumnError(
+                f"{subject} has no column of ratings {self._found}; name it with --columns value=COLUMN, "
+                "or say what else the rows are with --type"
+            )
 
     def lacking(self, subject: str, missing: list[str]) -> SettingsError:
         advice = "name it with --columns " + ",".join(f"{field}=COLUMN" for field in missing)
@@ -84,7 +89,7 @@ class Columns:
 
 
 def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = True) -> Columns:
-    kind = reading.type or "purchase"
+    kind = reading.row_type
     free = {folded(column): column for column in reversed(header) if folded(column)}
     fields = {}
     for field, name in reading.columns:

@@ -72,7 +72,7 @@ class FileRows:
         if (columns := self._columns) and not self._reading.mapping:
             yield ", ".join(f"{column} -> {role}" for column, role in columns.roles().items())
             if "type" not in columns.fields and not self._reading.type:
-                yield "there is no type column, so every row is read as a purchase; --type changes that"
+                yield f"there is no type column, so every row is read as a {columns.type}; --type changes that"
             if "timestamp" not in columns.fields and columns.type not in ("item", "user"):
                 yield "there is no time column, so rows keep their order; --columns timestamp=COLUMN names one"
         if self._date_note:

@@ -21,12 +21,18 @@ class Reading:
     date_order: str | None = None  # "dmy" or "mdy"
     encoding: str | None = None
     decimal: str | None = None  # "point" or "comma"
+    objective: str | None = None  # of the model that is to learn the rows
+
+    @property
+    def row_type(self) -> str:
+        """Of the rows of a file that has no type column."""
+        return self.type or ("rating" if self.objective == "ratings" else "purchase")
 
     def knowing(self, types: Iterable[str]) -> Self:
         """For a model with these types. One of its own that is called `view` is then no click."""
         known = dict.fromkeys([*BUILT_IN_TYPES, *types])
         mapped = self.mapping.types.values() if self.mapping else ()
-        for name in (*self.types.values(), *mapped, self.type or "purchase"):
+        for name in (*self.types.values(), *mapped, self.row_type):
             if name not in known:
                 raise SettingsError(f"there is no type {name!r}; use one of {', '.join(known)}, or add it to weights")
         own = {name: name for name in known if name not in BUILT_IN_TYPES}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from recsys_daemon.checks.findings import OK, PROBLEM, WARNING, Finding
 from recsys_daemon.checks.source import check_source
 from recsys_daemon.checks.store import check_store
+from recsys_daemon.feed import with_objective
 from recsys_daemon.options import RunOptions
 from recsys_stream.errors import RecsysError, SettingsError
 from recsys_stream.model.settings import Settings
@@ -33,7 +34,7 @@ def check_setup(options: RunOptions) -> Iterator[Finding]:
             yield Finding(PROBLEM, "store", str(error))
     options.reading.knowing(settings.type_codes())
     try:
-        yield from check_source(options, settings.type_codes())
+        yield from check_source(with_objective(options, settings.objective), settings.type_codes())
     except RecsysError as error:
         yield Finding(PROBLEM, "source", str(error))
 
