@@ -72,7 +72,7 @@ class Trickle(threading.Thread):
 def test_restart_after_kill_learns_each_event_once(kafka, prefix, start, partitions, long):
     dice, topic, kills = random.Random(partitions), kafka.create_topic(partitions), 200 if long else 5
     with Redis() as server:
-        shop = Trickle(topic, shop_log(kills * 12_000, 30_000, 4000, days=kills * 15))
+        shop = Trickle(topic, shop_log(kills * 12_000, 30_000, 4000, days=kills * 5))
 
         def piece_reads():
             return server.client.info("commandstats").get("cmdstat_get", {}).get("calls")
@@ -90,9 +90,11 @@ def test_restart_after_kill_learns_each_event_once(kafka, prefix, start, partiti
                     assert daemon.process.poll() is None
             else:
                 daemon.wait_for_log("leading")
-                time.sleep(dice.uniform(0, 2.5))
+                time.sleep(dice.uniform(0, 2))
             assert daemon.process.poll() is None, daemon.log
             daemon.kill()
+            if kill > 1:
+                server.client.hset(f"{prefix}:lease", "until", 0)  # as it would be in 3 s
 
         sent = shop.finish()
         status = drain(topic, server.url, prefix)

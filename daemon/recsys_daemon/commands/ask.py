@@ -58,7 +58,7 @@ def with_filters(command: Command) -> Command:
 @flag("--cart", multiple=True, metavar="ITEM", help="An item to go with. May be repeated.")
 @flag("--context", callback=_json_value, metavar="JSON", help="""Such as '{"device": "mobile"}'.""")
 @flag("--method", default="ranker", help="ranker, factors, item_neighbours, user_neighbours or popular.")
-@flag("--users", type=FILE, help="Write a list for each id in this file, one to a line.")
+@flag("--users", type=FILE, help="Write a list for each id in this table, or text with one to a line.")
 @flag("--to", type=TARGET, help="With --users: a .csv, .parquet or .jsonl file.")
 @common
 def recommend(
