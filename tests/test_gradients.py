@@ -149,3 +149,30 @@ def test_a_softmax_step_follows_the_gradient_of_its_loss():
         assert np.linalg.norm(expected) > 1e-4
         # The pool's bytes and its quick exponential are worth a few percent.
         assert np.linalg.norm(row["vector"] - before[name] - expected) < 0.08 * np.linalg.norm(expected), name
+
+
+def test_a_softmax_step_moves_an_items_features_along_the_gradient_of_its_loss():
+    """Features move on a sample of the steps, so visitors come until they do."""
+    model = Recommender(replay=0)
+    model.learn([click(f"other{number}", "negative") for number in range(2000)])
+    model.learn([{"type": "item", "item": "target", "features": {"colour": "red"}}])
+    model.learn([click(f"visitor{number}", "before") for number in range(20)])
+    rows = model.engine.state.rows
+    (_, negative, target, last), colour = rows("items.rows"), rows("item_facts.parts")[1]
+    for number in range(20):
+        last["vector"] = negative["vector"]
+        query, share = softmax.VISITOR[0] * last["vector"].astype(float), colour["vector"].astype(float)
+        own = target["vector"] * rows("folds")[2]["length"] - share
+        target["squares"] = 1e12  # or its own step would come first, and change the gradient
+        model.learn([click(f"visitor{number}", "target")])
+        if colour["squares"]:
+            break
+
+    def loss(vectors):
+        """Any softmax loss falls as the target's score rises, so this gives the direction."""
+        total = own + vectors["colour"]
+        return -query @ total / np.linalg.norm(total)
+
+    moved, expected = colour["vector"] - share, -slope(loss, {"colour": share}, "colour")
+    np.testing.assert_allclose(moved / np.linalg.norm(moved), expected / np.linalg.norm(expected), atol=1e-3)
+    assert colour["bias"] > 0

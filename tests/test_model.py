@@ -1,5 +1,6 @@
 """Learning, through `Recommender`."""
 
+import collections
 import itertools
 import subprocess
 import sys
@@ -103,31 +104,30 @@ def test_only_a_high_rating_counts_as_interest(scale, high, middle):
 
 
 def test_replay_remembers_a_season_that_went_away():
-    summer = shop_log(20_000, 4000, 400, days=60, label="summer-")
-    # Winter's shoppers pass through the same products at random, which wears down what summer taught.
-    winter = shop_log(150_000, 30_000, 400, days=240, seed=1, start=START_MS + 60 * DAY, label="winter-")
-    strays = np.random.default_rng(0).integers(0, len(summer), len(winter))
-    is_stray = pa.array(np.arange(len(winter)) % 4 == 0)
-    winter = winter.set_column(2, "item", pa.compute.if_else(is_stray, summer["item"].take(strays), winter["item"]))
+    summer = shop_log(61_000, 20_000, 2000, days=90, label="summer-")
+    winter = shop_log(200_000, 60_000, 4000, days=270, seed=1, start=START_MS + 90 * DAY, label="winter-")
+    visits = collections.defaultdict(list)  # of next summer's visitors, who are never learned
+    for row in shop_log(3000, 20_000, 2000, seed=2, label="summer-").to_pylist():
+        visits[int(row["item"].removeprefix("summer-i")) // GROUP_ITEMS].append(row["item"])
+    questions = [pair for items in visits.values() for pair in itertools.pairwise(items)]
 
-    def kept_share(model):
-        """Of the lists for visitors who looked at a summer product, how much is from its group."""
-        lists = {item: model.recommend(recent=[f"summer-i{item}"], n=10, method="factors") for item in range(0, 400, 7)}
-        groups = {
-            item: {f"summer-i{item // GROUP_ITEMS * GROUP_ITEMS + other}" for other in range(GROUP_ITEMS)}
-            for item in lists
-        }
-        return np.mean([len(groups[item].intersection(items_of(found))) / 10 for item, found in lists.items()])
+    def hit_rates(model):
+        return np.array(
+            [
+                np.mean([then in items_of(model.recommend(recent=[first], method=method)) for first, then in questions])
+                for method in ("ranker", "factors")
+            ]
+        )
 
-    shares = {}
-    for name, model in {"replay": Recommender(), "none": Recommender(replay=0)}.items():
-        model.learn(summer)
-        early = kept_share(model)
-        model.learn(winter)
-        shares[name] = kept_share(model) / early
-    print(shares)
-    assert shares["replay"] >= 0.97
-    assert shares["replay"] > shares["none"] + 0.05
+    model, forgetful = learned(summer), learned(summer, replay=0)
+    early = hit_rates(model)
+    model.learn(winter)
+    forgetful.learn(winter)
+    late = hit_rates(model)
+    print(early, late, hit_rates(forgetful))
+    assert np.all(early > 0.6)
+    assert np.all(late >= 0.97 * early)
+    assert np.all(late > hit_rates(forgetful))
 
 
 def test_a_resent_event_is_learned_once_and_lines_of_an_order_may_share_its_id():

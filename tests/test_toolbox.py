@@ -114,6 +114,14 @@ def test_user_features_and_context_steer_the_list_of_somebody_with_no_events(met
     assert {group_of(item) for item in items_of(model.recommend(n=10, context={"page": "p2"}, method=method))} == {2}
 
 
+def test_the_ranker_offers_a_new_product_to_those_with_a_taste_for_its_features():
+    model = learned([*catalogue(200), *LOG.to_pylist()])
+    new = [f"new{group}" for group in range(10)]
+    model.learn([{"type": "item", "item": item, "features": {"group": f"g{group}"}} for group, item in enumerate(new)])
+    visits = [[f"i{group * GROUP_ITEMS + item}" for item in range(3)] for group in range(10)]
+    assert [model.recommend(n=1, recent=visit, candidates=new)[0].item for visit in visits] == new
+
+
 def test_ratings_are_completed_from_tastes_features_and_context():
     dice = np.random.default_rng(0)
     tastes, traits = dice.normal(size=(200, 2)), dice.normal(size=(60, 2))

@@ -20,6 +20,7 @@ ACTIVITY = record(
     ("total", "f4"),
     ("repeats", "f4"),
     ("last_event", "i8"),  # the number of events learned by then
+    ("shelf_place", "i4"),  # where the ranker last put it
 )
 
 

@@ -16,7 +16,7 @@ from recsys_stream.model.layout import (
     POOL_BLOCKS,
     TRAIL_LENGTH,
 )
-from recsys_stream.model.ranker.records import KEPT_LESSONS, MOST_CANDIDATES, MOST_TALLIES
+from recsys_stream.model.ranker.records import KEPT_LESSONS, MOST_CANDIDATES, MOST_TALLIES, SHELF_BLOCKS
 from recsys_stream.model.registry import MOST_SPILLS
 
 DEPARTURES = 8192
@@ -53,6 +53,8 @@ _FIXED = {
     "recent_targets": Share(0.01, most=100_000),
     "reservoir": Share(0.06, most=131_072),
     "pool": Share(0, POOL_BLOCKS),
+    "shelf": Share(0, SHELF_BLOCKS),
+    "families": Share(0.02, most=131_072),
     "open_signals": Share(0, MOST_CANDIDATES),
     "lessons": Share(0.04, most=KEPT_LESSONS),
     "resends.rows": Share(0.08, most=1_000_000),
@@ -63,7 +65,7 @@ _FIXED = {
     "contexts.lists": Share(0),
     "contexts.parts": Share(0.004, most=4096),
 }
-_SAVED_BESIDE_ITEMS = ("folds", "activity", "neighbours")
+_SAVED_BESIDE_ITEMS = ("folds", "activity", "neighbours", "traits")
 
 
 def field_at(parent: Any, path: str) -> Any:

@@ -5,14 +5,23 @@ from recsys_stream.events.batch import UNSTATED, Row, Rows
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.jit import routine, step
+from recsys_stream.jit import by_layout, routine, step
 from recsys_stream.model import facts, features, history, members, recent_keys, registry, reservoir, retirement
 from recsys_stream.model.layout import ACCOUNT, ALIAS, DESCRIBED, HAS_FEATURES, REGULAR, SOFTMAX, UNAVAILABLE, Model
+from recsys_stream.model.ranker import traits
 from recsys_stream.model.simd import load, store
 from recsys_stream.model.table import allocate, at, edit, edit_beside
 
 MOST_ALIASES = 32
 UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
+
+
+@step
+def _has_no_ranker(model: Model, row: int) -> None:
+    pass
+
+
+_assign_traits = by_layout("ranker", traits.assign, _has_no_ranker)
 
 
 @step
@@ -50,6 +59,7 @@ def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
         store(item.vector, load(item.vector) * UNTRAINED_SHARE)
     if has_features or had_features:
         features.refold(model, number)
+        _assign_traits(model, number)
     item.flags = item.flags & ~HAS_FEATURES | DESCRIBED | (HAS_FEATURES if has_features else 0)
 
 

@@ -57,7 +57,7 @@ class Engine:
         for name, weight in settings.weights.items():
             compiled["weights"][self.codes[name]] = weight
         compiled["weights"][[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
-        compiled["fading"], compiled["is_logged"][:LOGGED] = FADING, 1
+        compiled["fading"], compiled["is_logged"][LOGGED] = FADING, 1
         compiled["prior"][list(PRIOR)] = list(PRIOR.values())
         compiled["objective"] = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):

@@ -1,13 +1,16 @@
 """Features as a factorization machine: each has a vector, and a side's vector is the sum of its parts.
 
-An item's row holds that sum, so that a score is one dot product. Features are shared and keep
-moving, so their share is folded in again at the item's own events and by a rolling refresh.
+An item's row holds that sum, or under softmax its direction, so that a score is one dot product.
+Features are shared and keep moving, so their share is folded in again at the item's own events and by a
+rolling refresh.
 """
+
+import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.facts import gather_parts
 from recsys_stream.model.layout import HAS_FEATURES, RATED, SOFTMAX, Model
-from recsys_stream.model.simd import Vector, dot, filled, load, store, unit
+from recsys_stream.model.simd import Vector, dot, filled, inverse_length, load, store, unit
 from recsys_stream.model.table import Record, Table, at, edit
 
 REFOLD_EVERY = 4  # events
@@ -53,7 +56,7 @@ def folded(model: Model, row: int) -> tuple[Vector, float, Vector, float]:
     item, fold = at(model.items.rows, row), at(model.folds, row)
     gather_parts(model.item_facts, int(fold.facts), model.scratch.item_parts)
     vectors, bias, squares = add_up(model.item_facts.parts, model.scratch.item_parts)
-    own = load(item.vector) - load(fold.vector)
+    own = load(item.vector) * (fold.length or np.float32(1)) - load(fold.vector)
     if model.settings.objective == RATED:
         bias += pairs_within(own + vectors, squares + dot(own, own))
     return own + vectors, item.bias - fold.bias + bias, vectors, bias
@@ -64,7 +67,10 @@ def refold(model: Model, row: int) -> None:
     """The item's features stay gathered."""
     item, fold = edit(model.items.rows, row), edit(model.folds, row)
     vector, item.bias, share, fold.bias = folded(model, row)
-    store(item.vector, unit(vector) if model.settings.objective == SOFTMAX else vector)
+    if model.settings.objective == SOFTMAX:
+        fold.length = 1 / inverse_length(vector)
+        vector = unit(vector)
+    store(item.vector, vector)
     store(fold.vector, share)
 
 

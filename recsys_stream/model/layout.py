@@ -157,13 +157,14 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
     part = record(
         vector, *trained, ("bias_squares", "f4"), ("next", "i4"), ("facts", "i4"), ("burst", "f4"), ("burst_at", "i4")
     )
+    # `length` is that of the sum which an item's row holds the direction of, or 0 if the row holds the sum itself.
+    fold = record(vector, ("bias", "f4"), ("facts", "i4"), ("length", "f4"))
     facts = record(("tokens", registry(TOKEN)), ("lists", table(FACT_LIST)), ("parts", table(part)))
     words = words_for(width)
     coded = record(("words", "i4", words), ("unit", "f4"), ("excess", "f4"))
     pool_block = record(
         ("words", "i4", (words, LANES)),
         ("unit", "f4", LANES),  # what a code of 1 stands for
-        ("appeal", "f4", LANES),
         ("offset", "f4", LANES),
         ("row", "f4", LANES),  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
         ("item", "i8", LANES),
@@ -227,7 +228,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("item_outbox", OUTBOX),
         ("history", table(CHUNK)),
         ("tastes", table(part)),
-        ("folds", table(part)),  # one per item: its facts, and what its features have added to its vector and bias
+        ("folds", table(fold)),  # one per item: its facts, and what its features have added to its vector and bias
         ("activity", table(ACTIVITY)),  # one per item, and in row 0 the whole shop's
         ("user_facts", facts),
         ("item_facts", facts),
@@ -239,7 +240,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         ("user_sweep", SWEEP),
         ("item_sweep", SWEEP),
         ("context_sweep", SWEEP),
-        *([*softmax_only, *ranker.fields(width)] if softmax else []),
+        *([*softmax_only, *ranker.fields(width, pool_block)] if softmax else []),
         ("sketch", table(block)),
         ("head", head),
         ("request", REQUEST),

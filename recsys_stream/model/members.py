@@ -133,16 +133,17 @@ def _clear_beside(table: Table, number: int) -> None:
 
 
 @step
-def _clear_own_neighbours(model: Model, number: int) -> None:
+def _clear_rankers_rows(model: Model, number: int) -> None:
     _clear_beside(model.neighbours, number)
+    _clear_beside(model.traits, number)
 
 
 @step
-def _has_no_neighbours(model: Model, number: int) -> None:
+def _has_no_ranker(model: Model, number: int) -> None:
     pass
 
 
-_clear_neighbours = by_layout("neighbours", _clear_own_neighbours, _has_no_neighbours)
+_clear_if_ranked = by_layout("ranker", _clear_rankers_rows, _has_no_ranker)
 
 
 @routine
@@ -154,6 +155,6 @@ def remove_item(model: Model, number: int) -> None:
         facts.drop_all(model.item_facts, int(at(model.folds, number).facts))
         clear(edit(model.folds, number))
     _clear_beside(model.activity, number)
-    _clear_neighbours(model, number)
+    _clear_if_ranked(model, number)
     outbox.note_departure(model.item_outbox, model.items, number)
     registry.remove(model.items, number)

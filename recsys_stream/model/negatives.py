@@ -57,7 +57,6 @@ def refresh(model: Model) -> None:
         row, lane = registry.resolve(model.items, entering), upkeep.pool_turn % LANES + place
         item = at(model.items.rows, row)
         block.item[lane], block.row[lane], block.offset[lane] = entering, row, offset(model, item) - NEVER if row else 0
-        block.appeal[lane] = appeal(model, item)
         codes.encode(coded, load(item.vector))
         codes.put(block, lane, coded)
     upkeep.pool_turn = (upkeep.pool_turn + REPLACED_PER_EVENT) % POOL_SIZE

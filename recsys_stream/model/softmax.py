@@ -14,14 +14,15 @@ from recsys_stream.model import features, history, negatives, profile, registry
 from recsys_stream.model.clock import DAY, draw_below, draw_share
 from recsys_stream.model.facts import gather_parts
 from recsys_stream.model.layout import CONTEXT_ITEMS, DRAWN_NEGATIVES, HAS_FEATURES, TRAIL_LENGTH, Model
-from recsys_stream.model.ranker import neighbours
+from recsys_stream.model.ranker import neighbours, shelf, traits
 from recsys_stream.model.ranker import training as ranking
 from recsys_stream.model.sgd import step_bias, stepped
 from recsys_stream.model.simd import Vector, dot, filled, inverse_length, load, store, unit
 from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
 
 ITEM_STEP, TASTE_STEP = 0.75, 0.6
-FEATURE_STEP, FEATURE_BIAS_STEP, USER_FEATURE_STEP = 0.2, 0.05, 0.5
+FEATURE_STEP, FEATURE_BIAS_STEP, FEATURES_EVERY = 0.3, 0.05, 2
+USER_FEATURE_STEP, REGULARS_FEATURE_STEP = 0.5, 0.1  # a regular has a vector of their own to learn with
 MOVED_CONTEXT, CONTEXT_GAIN = 4, 1.2
 TASTE_WEIGHT = 6.0
 FIRST_CONTEXT_WEIGHT = 0.7  # a new item starts this much like what came before it
@@ -30,6 +31,7 @@ TASTE_FROM_EVENTS = 16
 VISITOR, REGULAR = (9.0, 2.0, 0.6), (3.5, 0.0, 0.85)
 
 DENSE_BLEND_STEPS, THIN_BLEND_EVERY = 2000, 8
+SMALL_BASKET, THIN_PAIRS_EVERY = 4, 4  # the pairs in a large basket say little, and cost the most
 DAILY_EVENTS = 500  # past this, a user's say in what is shared fades quickly
 MOST_REPEATS = 4  # of an item among a user's last 8 events, that still add to its popularity
 
@@ -63,7 +65,14 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
         repeats += trail.item[place] == target
         paired.row[paired.length] = trail.item[place]
         paired.length += model.settings.weights[trail.kind[place]] > 0
-    neighbours.load_early(model, target)
+    is_large_basket = in_basket and trail.length > SMALL_BASKET and trail.time[SMALL_BASKET] == date
+    pairs = not is_large_basket or not draw_below(model, THIN_PAIRS_EVERY)
+    if pairs:
+        neighbours.load_early(model, target)
+    has_features = at(model.items.rows, target).flags & HAS_FEATURES
+    if has_features:
+        prefetch(model.folds, target)
+        prefetch(model.families, traits.family_row(model, at(model.traits, target).family))
     if trains_blend and trail.length and at(model.items.rows, target).in_window:
         features.gather_user_parts(model, int(user.taste))
         profile.learn_blend(model, target, weight)
@@ -72,7 +81,11 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     _take_context(model, example, 0)
     train(model, example, True)
     negatives.note_target(model, target)
-    neighbours.pair(model, target, paired)
+    if pairs:
+        neighbours.pair(model, target, paired)
+    shelf.stock(model, target)
+    if has_features and repeats < MOST_REPEATS:
+        traits.count(model, target)
     return repeats < MOST_REPEATS
 
 
@@ -164,8 +177,9 @@ def train(model: Model, example: Record, moves_user: bool) -> None:
         _move_taste(model, int(user.taste), error)
     if moves_user and has_features:
         store(scratch.spare, error)
-        _move_parts(model, model.user_facts.parts, scratch.user_parts, 0.0, USER_FEATURE_STEP)
-        _move_parts(model, model.contexts.parts, scratch.context_parts, 0.0, USER_FEATURE_STEP)
+        rate = REGULARS_FEATURE_STEP if is_regular else USER_FEATURE_STEP
+        _move_parts(model, model.user_facts.parts, scratch.user_parts, rate)
+        _move_parts(model, model.contexts.parts, scratch.context_parts, USER_FEATURE_STEP)
 
 
 @step
@@ -178,8 +192,13 @@ def _contrast(model: Model, query: Vector, target: int, margin: float, weight: f
     for row in model.scratch.drawn:
         if row:
             error -= load(at(model.items.rows, row).vector) * share
-            _move_with_features(model, row, query, -share)
-    _move_with_features(model, target, query, slope)
+            _move_item(model, row, query * -share)
+    _move_item(model, target, query * slope)
+    if model.item_facts.parts.extent.live and not draw_below(model, FEATURES_EVERY):
+        # One negative stands for all, since features are shared and so get steps enough.
+        store(model.scratch.spare, query)
+        _move_features(model, target, slope)
+        _move_features(model, model.scratch.drawn[draw_below(model, DRAWN_NEGATIVES)], -slope)
     return error
 
 
@@ -189,24 +208,26 @@ def _move_item(model: Model, row: int, gradient: Vector) -> None:
     store(item.vector, unit(stepped(item, gradient, ITEM_STEP)))
 
 
-@step
-def _move_with_features(model: Model, row: int, query: Vector, slope: float) -> None:
-    _move_item(model, row, query * slope)
-    if at(model.items.rows, row).flags & HAS_FEATURES:
-        store(model.scratch.spare, query * slope)
-        gather_parts(model.item_facts, int(at(model.folds, row).facts), model.scratch.item_parts)
-        _move_parts(
-            model, model.item_facts.parts, model.scratch.item_parts, slope * negatives.APPEAL_WEIGHT, FEATURE_STEP
-        )
+@routine
+def _move_features(model: Model, row: int, slope: float) -> None:
+    """`scratch.spare` holds the query."""
+    item, parts = at(model.items.rows, row), model.scratch.item_parts
+    if item.flags & HAS_FEATURES:
+        query, vector, fold = load(model.scratch.spare), load(item.vector), at(model.folds, row)
+        gather_parts(model.item_facts, int(fold.facts), parts)
+        gradient = (query - vector * dot(query, vector)) * slope
+        for place in range(parts.length):
+            part = edit(model.item_facts.parts, parts.row[place])
+            store(part.vector, stepped(part, gradient, FEATURE_STEP))
+            step_bias(part, slope * negatives.APPEAL_WEIGHT, FEATURE_BIAS_STEP)
 
 
 @routine
-def _move_parts(model: Model, table: Table, parts: Record, bias_slope: float, rate: float) -> None:
+def _move_parts(model: Model, table: Table, parts: Record, rate: float) -> None:
     """Up the gradient in `scratch.spare`."""
     for place in range(parts.length):
         part = edit(table, parts.row[place])
         store(part.vector, stepped(part, load(model.scratch.spare), rate))
-        step_bias(part, bias_slope, FEATURE_BIAS_STEP)
 
 
 @step

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from recsys_stream.jit import kernel, step
 from recsys_stream.model import filters, search
 from recsys_stream.model.clock import DAY, date_of
-from recsys_stream.model.layout import Model
+from recsys_stream.model.layout import HAS_FEATURES, Model
 from recsys_stream.model.ranker import network, signals, survey
 from recsys_stream.model.ranker import records as signal
 from recsys_stream.model.reasons import GOES_WITH, LIKE, TRENDING, own_reason
@@ -15,6 +15,8 @@ from recsys_stream.model.search import Floats
 from recsys_stream.model.table import at, prefetch
 
 LEAST_SEARCHED = 50  # candidates from the whole catalogue, by dot product
+# An item that is never shown never sells, so one that its features can place is favoured for its first few events.
+NEWCOMER_BONUS, NEWCOMER_EVENTS = 0.9, 5
 DISLIKED = np.float32(-1000)
 
 
@@ -25,6 +27,12 @@ def prepare(model: Model, date: int, unlearned: int) -> None:
     for place in range(unlearned):
         trail.time[place] = date - int(gap * (place + 1))
     survey.take(model, date, model.clock.now + min(max(date - date_of(model.clock.latest), 0), DAY))
+    # Lessons only ever show a user's items with those events counted, so a request must too.
+    for place in range(unlearned):
+        if survey.tally_of(model, trail.item[place]).item:
+            survey.tally_of(model, trail.item[place]).unlearned += 1
+    if unlearned:
+        model.survey.shared[signal.LAST_ITEM_7_DAYS] += 1
     network.prepare(model)
 
 
@@ -61,6 +69,8 @@ def _score(model: Model, rows: RowNumbers, scores: Floats) -> None:
         signals.gather(model, rows[place], candidate)
         signals.settle(model, candidate)
         scores[place] = network.score(model, candidate) + DISLIKED * survey.tally_of(model, rows[place]).is_disliked
+        if at(model.items.rows, rows[place]).flags & HAS_FEATURES:
+            scores[place] += NEWCOMER_BONUS / (1 + (at(model.activity, rows[place]).total / NEWCOMER_EVENTS) ** 4)
 
 
 @kernel
@@ -69,7 +79,7 @@ def explain(model: Model, rows: RowNumbers, reasons: NDArray[np.int64], causes: 
     for place in range(len(rows)):
         row, tally = rows[place], survey.tally_of(model, rows[place])
         nearest = search.nearest_in_trail(model, row)
-        lowest = _score_without(model, row, signal.COUNT_12_HOURS, signal.HISTORY_EVENTS, True)
+        lowest = _score_without(model, row, signal.COUNT_12_HOURS, signal.LAST_ITEM_7_DAYS, True)
         unlike = _score_without(model, row, signal.FACTOR_SCORE, signal.LIKE_TASTE + 1, True)
         unpaired = _score_without(model, row, signal.CO_SHARE, signal.COUNT_12_HOURS, False)
         reasons[place], causes[place] = TRENDING, 0

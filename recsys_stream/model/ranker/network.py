@@ -5,7 +5,7 @@ import numpy as np
 from recsys_stream.jit import routine, step
 from recsys_stream.model.clock import draw_share
 from recsys_stream.model.layout import Model
-from recsys_stream.model.ranker.records import BIAS_ROW, HIDDEN, OUTPUT_ROW, SIGNALS
+from recsys_stream.model.ranker.records import BIAS_ROW, HIDDEN, OUTPUT_ROW, PLAIN_SIGNALS, SIGNALS
 from recsys_stream.model.simd import Vector, dot, filled, load, load_row, root, store, store_row, total
 from recsys_stream.model.table import Record, clear
 
@@ -21,7 +21,7 @@ def start(model: Model) -> None:
     for unit in range(0, HIDDEN, 2):
         for network in (model.ranker.weights, model.ranker.averaged):
             network.matrix[OUTPUT_ROW, unit], network.matrix[OUTPUT_ROW, unit + 1] = FIRST_WEIGHT, -FIRST_WEIGHT
-        for row in range(SIGNALS):
+        for row in range(PLAIN_SIGNALS):
             weight = FIRST_WEIGHT * (2 * draw_share(model) - 1)
             for network in (model.ranker.weights, model.ranker.averaged):
                 network.matrix[row, unit] = network.matrix[row, unit + 1] = weight
@@ -31,6 +31,13 @@ def start(model: Model) -> None:
 def prepare(model: Model) -> None:
     """Before scoring."""
     store(model.survey.scale, 1 / (root(load(model.ranker.variance)) + LEAST_DEVIATION))
+    for place in range(PLAIN_SIGNALS, SIGNALS):  # features may come at any time, and must not come as a shock
+        model.survey.scale[place] = 1
+
+
+@step
+def _signals_in_use(model: Model) -> int:
+    return SIGNALS if model.ranker.trait_fields[0] else PLAIN_SIGNALS
 
 
 @step
@@ -46,7 +53,7 @@ def _forward(model: Model, network: Record, signals: Vector) -> tuple[float, Vec
     """The score, and the hidden units before their softplus."""
     inputs, spread = _standardised(model, signals), model.survey.inputs
     hidden, odd = load_row(network.matrix, BIAS_ROW), filled(network.matrix, 0)  # two sums, so that neither waits
-    for row in range(0, SIGNALS, 2):
+    for row in range(0, _signals_in_use(model), 2):
         hidden += load_row(network.matrix, row) * spread[row]
         odd += load_row(network.matrix, row + 1) * spread[row + 1]
     hidden += odd
@@ -83,7 +90,7 @@ def learn(model: Model, lesson: Record) -> None:
         slope = (lesson.label[number] - labels * survey.scores[number] / mass) * damping
         inputs, hidden = _standardised(model, load_row(lesson.signals, number)), load_row(survey.hidden, number)
         inward = (hidden / root(hidden * hidden + 1) + 1) * load_row(weights.matrix, OUTPUT_ROW) * (slope / 2)
-        for row in range(SIGNALS):
+        for row in range(_signals_in_use(model)):
             store_row(gradient.matrix, row, load_row(gradient.matrix, row) + inward * survey.inputs[row])
         store_row(gradient.matrix, BIAS_ROW, load_row(gradient.matrix, BIAS_ROW) + inward)
         store_row(gradient.matrix, OUTPUT_ROW, load_row(gradient.matrix, OUTPUT_ROW) + _softplus(hidden) * slope)

@@ -5,10 +5,11 @@ import numpy as np
 from recsys_stream.jit import step
 from recsys_stream.model.activity import DAYS_7, counts_at
 from recsys_stream.model.clock import DAY
-from recsys_stream.model.layout import Model
+from recsys_stream.model.layout import HAS_FEATURES, Model
 from recsys_stream.model.negatives import appeal
 from recsys_stream.model.ranker import records as signal
-from recsys_stream.model.ranker.survey import HISTORY, LAST, TASTE, tally_of
+from recsys_stream.model.ranker import traits
+from recsys_stream.model.ranker.survey import HISTORY, LAST, SECOND, TASTE, tally_of
 from recsys_stream.model.simd import dot, load, load_row, log, maximum, store
 from recsys_stream.model.table import Record, at
 
@@ -31,12 +32,13 @@ def gather(model: Model, row: int, out: Record) -> None:
     signals[signal.OVERDUE] = hours / ((tally.oldest - hours) / (baskets - 1) + np.float32(1e-3)) if baskets > 1 else 0
     signals[signal.IS_OWN] = baskets > 0
 
-    store(model.scratch.fresh, counts_at(model, activity, survey.now))
+    store(model.scratch.fresh, counts_at(model, activity, survey.now) + tally.unlearned)
     for place in range(len(activity.counts)):
         signals[signal.COUNT_12_HOURS + place] = model.scratch.fresh[place]
     expected_share = (model.scratch.fresh[DAYS_7] + np.float32(0.1)) * survey.shop_pace
-    signals[signal.MISSED_EVENTS] = np.float32(model.counts.learned - activity.last_event) * expected_share
-    signals[signal.COUNT_EVER] = activity.total
+    missed = 0 if tally.unlearned else model.counts.learned - activity.last_event
+    signals[signal.MISSED_EVENTS] = np.float32(missed) * expected_share
+    signals[signal.COUNT_EVER] = activity.total + tally.unlearned
     signals[signal.AGE_DAYS] = np.float32(survey.now - activity.first_at) / np.float32(DAY) if activity.total else 0
     signals[signal.ITEM_REPEAT_RATE] = np.float32(3) * activity.repeats / (activity.total + np.float32(2))
 
@@ -44,8 +46,11 @@ def gather(model: Model, row: int, out: Record) -> None:
     score = dot(load(query.vector), vector) + query.popularity_weight * appeal(model, item)
     signals[signal.FACTOR_SCORE] = (score - survey.usual_score) / np.float32(4)
     signals[signal.LIKE_LAST] = 2 * dot(load_row(survey.directions, LAST), vector)
+    signals[signal.LIKE_SECOND] = 2 * dot(load_row(survey.directions, SECOND), vector)
     signals[signal.LIKE_HISTORY] = 2 * dot(load_row(survey.directions, HISTORY), vector)
     signals[signal.LIKE_TASTE] = 2 * dot(load_row(survey.directions, TASTE), vector)
+    if item.flags & HAS_FEATURES:
+        traits.gather(model, row, tally, signals)
 
 
 @step

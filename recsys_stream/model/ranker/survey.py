@@ -4,28 +4,30 @@ import numpy as np
 
 from recsys_stream.events.schema import PURCHASE
 from recsys_stream.jit import routine, step
-from recsys_stream.model import codes, filters, registry
+from recsys_stream.model import filters, registry
 from recsys_stream.model.activity import DAYS_7, counts_at
 from recsys_stream.model.clock import DAY
 from recsys_stream.model.codes import LANES
-from recsys_stream.model.layout import POOL_BLOCKS, Model
+from recsys_stream.model.layout import Model
 from recsys_stream.model.ranker import records as signal
+from recsys_stream.model.ranker import shelf, traits
 from recsys_stream.model.ranker.records import (
     MOST_NEIGHBOURS,
     MOST_OWN,
-    MOST_POOLED,
+    MOST_SHELVED,
     NEIGHBOUR_SLOTS,
     READ_EVENTS,
     SECOND_SOURCES,
+    SHELF_BLOCKS,
     SOURCES,
 )
 from recsys_stream.model.search import keep_best
-from recsys_stream.model.simd import exceeds, filled, load, load_row, store, store_row, total, unit
+from recsys_stream.model.simd import filled, load, store, store_row, unit
 from recsys_stream.model.table import Record, at, clear, prefetch
 
 NEAR_SOURCES = 10  # the user's newest items, whose neighbours are candidates
-LAST, HISTORY, TASTE = range(3)
-SHARE, COUNT, WIDE, TWICE_REMOVED = range(4)
+LAST, SECOND, HISTORY, TASTE = range(4)
+SHARE, COUNT, WIDE, TWICE_REMOVED, OF_LAST = range(5)
 SMOOTHING = 3  # events, added to an item's own when its neighbours' weights become shares
 
 
@@ -57,9 +59,15 @@ def take(model: Model, date: int, now: int) -> None:
     survey.tallies.extent.used, survey.now = 1, now
     _tally_history(model, date)
     _tally_neighbours(model)
-    _score_pool(model)
+    shelf.score(model)
+    if model.ranker.trait_fields[0]:
+        traits.tally(model)
     store(model.scratch.fresh, counts_at(model, at(model.activity, 0), now))
     survey.shop_pace = 1 / (1 + model.scratch.fresh[DAYS_7])
+    last = at(model.activity, at(survey.tallies, 1).item)
+    store(model.scratch.fresh, counts_at(model, last, now))
+    survey.shared[signal.LAST_ITEM_7_DAYS] = model.scratch.fresh[DAYS_7] if survey.own_items else 0
+    survey.shared[signal.LAST_ITEM_EVER] = last.total if survey.own_items else 0
 
 
 @step
@@ -102,13 +110,14 @@ def _tally_history(model: Model, date: int) -> None:
         events, by_100_events, by_5_events = events + 1, by_100_events * 0.99, max(by_5_events * 0.8, 1e-9)
 
     survey.own_items = survey.tallies.extent.used - 1
-    history = last = filled(survey.directions, 0)
+    history = last = second = filled(survey.directions, 0)
     for number in range(min(survey.own_items, MOST_OWN), 0, -1):
         tally = at(survey.tallies, number)
         if tally.basket:
-            last = load(at(model.items.rows, tally.item).vector)
+            second, last = last, load(at(model.items.rows, tally.item).vector)
             history += last * np.sqrt(tally.own[signal.LAST_10_BASKETS])
     store_row(survey.directions, LAST, last)
+    store_row(survey.directions, SECOND, second)
     store_row(survey.directions, HISTORY, unit(history))
     store_row(survey.directions, TASTE, load(at(model.tastes, trail.taste).vector))
     shared = survey.shared
@@ -141,6 +150,7 @@ def _tally_neighbours(model: Model) -> None:
             tally.co[SHARE] += weight * share
             tally.co[COUNT] += weight * near
             tally.co[WIDE] += weight * wide
+            tally.co[OF_LAST] += weight * share * (number == 1)
             if weight * share > tally.from_source:
                 tally.source, tally.from_source = source.item, weight * share
 
@@ -167,36 +177,17 @@ def _is_current(model: Model, tally: Record) -> bool:
     return bool(at(model.items.rows, tally.item).generation == tally.generation)
 
 
-@step
-def _score_pool(model: Model) -> None:
-    """The pool is a sample of what sells now. Find the score that its best part exceeds."""
-    survey, query = model.survey, model.scratch.query
-    codes.encode(query.coded, load(query.vector))
-    for number in range(POOL_BLOCKS):
-        block = at(model.pool, number + 1)
-        scores = codes.dots(block, query.coded) + load(block.appeal) * query.popularity_weight
-        store_row(survey.pool_scores, number, scores + exceeds(1, load(block.row)) * -1000)
-    low, span = -16.0, 64.0
-    for _ in range(11):
-        span /= 2
-        above = filled(survey.pool_scores, 0)
-        for number in range(POOL_BLOCKS):
-            above += exceeds(load_row(survey.pool_scores, number), low + span)
-        low += span if total(above) >= MOST_POOLED else 0
-    survey.usual_score = max(low, -1.0)
-
-
 @routine
 def choose(model: Model, is_request: bool) -> int:
     """Put the candidates' rows in `survey.rows`, and return how many there are. A request's filters apply."""
     survey = model.survey
     count = _choose_best(model, 0, MOST_OWN, 1, survey.own_items + 1, is_request)
     count = _choose_best(model, count, MOST_NEIGHBOURS, survey.own_items + 1, survey.tallies.extent.used, is_request)
-    end = count + MOST_POOLED
-    for number in range(POOL_BLOCKS):
+    end = count + MOST_SHELVED
+    for number in range(SHELF_BLOCKS):
         for lane in range(LANES):
-            if survey.pool_scores[number, lane] >= survey.usual_score and count < end:
-                row = registry.resolve(model.items, at(model.pool, number + 1).item[lane])
+            if survey.shelf_scores[number, lane] >= survey.usual_score and count < end:
+                row = registry.resolve(model.items, at(model.shelf, number + 1).item[lane])
                 if row and not tally_of(model, row).is_chosen and (not is_request or filters.allows(model, row)):
                     _open_tally(model, row, at(model.items.rows, row).generation).is_chosen = True
                     survey.rows[count] = row

@@ -10,7 +10,7 @@ from recsys_stream.jit import routine, step
 from recsys_stream.model import features, history, profile
 from recsys_stream.model.clock import draw_below, draw_share
 from recsys_stream.model.layout import Model
-from recsys_stream.model.ranker import network, signals, survey
+from recsys_stream.model.ranker import network, seasons, signals, survey
 from recsys_stream.model.ranker.records import LESSON_CANDIDATES, READ_EVENTS
 from recsys_stream.model.simd import filled, first_lane_of, load, maximum, store, store_row
 from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_ring
@@ -19,7 +19,7 @@ from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_rin
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
 MOST_POSITIVES = 24
 SAMPLING_TEMPERATURE = 0.5
-REVISIONS = 1  # of earlier lessons, per new one
+PAUSED_PER_REPLAY = 2.0  # the share of revised visits that are put out of season, for each unit of `replay`
 SLOWEST_STANDARDISING, SLOWEST_GAP_AVERAGING = 1 / 5000, 1 / 1000
 
 
@@ -73,8 +73,10 @@ def _close_example(model: Model) -> None:
     lesson = edit(model.lessons, next_in_ring(model.lessons))
     _sample(model, lesson, positives)
     network.learn(model, lesson)
-    for _ in range(REVISIONS):
-        network.learn(model, at(model.lessons, 1 + draw_below(model, model.lessons.extent.used - 1)))
+    earlier = at(model.lessons, 1 + draw_below(model, model.lessons.extent.used - 1))
+    if seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * PAUSED_PER_REPLAY:
+        earlier = seasons.out_of_season(model, earlier)
+    network.learn(model, earlier)
 
 
 @step

@@ -1,0 +1,56 @@
+"""Lessons in which some items are made to look as if they had stopped selling.
+
+Live events teach the network to bury such items, and it would then have nothing for the first
+visitors of a season that comes back.
+"""
+
+import math
+
+import numpy as np
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model.activity import DAYS_7
+from recsys_stream.model.clock import DAY, draw_share
+from recsys_stream.model.layout import Model
+from recsys_stream.model.ranker import records as signal
+from recsys_stream.model.simd import load, load_row, store, store_row
+from recsys_stream.model.table import Record
+
+LONGEST_PAUSE_DAYS = 150.0
+PAUSED_SHARE = 0.5  # of the candidates, besides the visitor's own items
+LONGEST_VISIT = math.log1p(16)  # events; a longer history spans seasons by itself
+
+
+@step
+def is_visit(lesson: Record) -> bool:
+    return bool(lesson.signals[0, signal.HISTORY_EVENTS] < LONGEST_VISIT)
+
+
+@routine
+def out_of_season(model: Model, lesson: Record) -> Record:
+    """A copy, which lasts until the next call."""
+    copy, days = model.survey.lesson, LONGEST_PAUSE_DAYS * draw_share(model)
+    copy.size = lesson.size
+    store(copy.label, load(lesson.label))
+    store(copy.stands_for, load(lesson.stands_for))
+    left = model.scratch.fresh  # of each count, after the pause
+    for place in range(len(left)):
+        left[place] = np.exp(model.settings.fading[place] * days * DAY)
+    for number in range(lesson.size):
+        store_row(copy.signals, number, load_row(lesson.signals, number))
+        signals = copy.signals[number]
+        signals[signal.LAST_ITEM_7_DAYS] = _faded(signals[signal.LAST_ITEM_7_DAYS], left[DAYS_7], 1)
+        own_events = np.expm1(signals[signal.EVENTS])
+        if own_events or draw_share(model) < PAUSED_SHARE:
+            for place in range(len(left)):
+                count = signal.COUNT_12_HOURS + place
+                signals[count] = _faded(signals[count], left[place], own_events)
+            if not own_events:
+                signals[signal.MISSED_EVENTS] = np.log1p(days / 10 * (np.expm1(signals[signal.COUNT_7_DAYS]) + 0.1))
+            signals[signal.AGE_DAYS] = np.log(np.exp(signals[signal.AGE_DAYS]) + days)
+    return copy
+
+
+@step
+def _faded(logged: float, left: float, kept: float) -> float:
+    return np.log1p(max(np.expm1(logged) - kept, 0) * left + kept)  # type: ignore[no-any-return]

@@ -1,0 +1,49 @@
+"""What sells right now: a ring of the distinct items of the latest events, as bytes that one sweep scores."""
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model import codes, negatives, registry
+from recsys_stream.model.codes import LANES
+from recsys_stream.model.layout import Model
+from recsys_stream.model.ranker.records import SHELF_BLOCKS
+from recsys_stream.model.simd import exceeds, filled, load, load_row, store_row, total
+from recsys_stream.model.table import at, edit_beside
+
+BEST_SHELVED = 150
+
+
+@routine
+def stock(model: Model, row: int) -> None:
+    """An item that is still on the shelf keeps its place."""
+    activity, item = edit_beside(model.activity, row), at(model.items.rows, row)
+    stored = registry.reference(model.items, row)
+    if at(model.shelf, 1 + activity.shelf_place // LANES).item[activity.shelf_place % LANES] != stored:
+        activity.shelf_place = model.ranker.shelf_turn
+        model.ranker.shelf_turn = (model.ranker.shelf_turn + 1) % (SHELF_BLOCKS * LANES)
+    block, lane = edit_beside(model.shelf, 1 + activity.shelf_place // LANES), activity.shelf_place % LANES
+    block.item[lane] = stored
+    block.offset[lane] = negatives.appeal(model, item) * negatives.APPEAL_WEIGHT - negatives.NEVER
+    codes.encode(model.scratch.coded, load(item.vector))
+    codes.put(block, lane, model.scratch.coded)
+
+
+@step
+def score(model: Model) -> None:
+    """With the query. Also finds the score that the best part of the shelf exceeds."""
+    survey, query = model.survey, model.scratch.query
+    codes.encode(query.coded, load(query.vector))
+    for number in range(SHELF_BLOCKS):
+        block = at(model.shelf, number + 1)
+        store_row(survey.shelf_scores, number, codes.dots(block, query.coded) + load(block.offset) + negatives.NEVER)
+    for number in range(1, survey.own_items + 1):  # they are candidates anyway
+        row = at(survey.tallies, number).item
+        block, lane = divmod(at(model.activity, row).shelf_place, LANES)
+        if at(model.shelf, block + 1).item[lane] & 0xFFFFFFFF == row:
+            survey.shelf_scores[block, lane] = negatives.NEVER
+    low, span = -16.0, 64.0
+    for _ in range(11):
+        span /= 2
+        above = filled(survey.shelf_scores, 0)
+        for number in range(SHELF_BLOCKS):
+            above += exceeds(load_row(survey.shelf_scores, number), low + span)
+        low += span if total(above) >= BEST_SHELVED else 0
+    survey.usual_score = max(low, -1.0)

@@ -1,0 +1,104 @@
+"""What an item's features tell the ranker.
+
+The first few fields that a shop uses each get a place, and an item's trait in that place is its first
+value there. Items with all the same traits, such as the flavours of one yoghurt, are a family.
+"""
+
+import numpy as np
+
+from recsys_stream.events.facts import LEARNED, RANGE
+from recsys_stream.events.hashing import scramble
+from recsys_stream.jit import routine, step
+from recsys_stream.model import activity
+from recsys_stream.model.layout import Model
+from recsys_stream.model.ranker import records as signal
+from recsys_stream.model.ranker.records import TRAIT_TALLIES, TRAITS
+from recsys_stream.model.simd import first_lane_of, store
+from recsys_stream.model.table import Record, at, clear, edit_beside, prefetch
+
+
+@routine
+def assign(model: Model, row: int) -> None:
+    """From the item's facts as they are now."""
+    facts, fields, traits = model.item_facts, model.ranker.trait_fields, edit_beside(model.traits, row)
+    clear(traits)
+    number, family = at(model.folds, row).facts, 0
+    while number:
+        for held in at(facts.lists, number).token:
+            token = at(facts.tokens.rows, held)
+            field = np.int32(token.field + (token.flags & RANGE)) or 1  # a number's range is apart from its value
+            place = min(first_lane_of(fields, field), first_lane_of(fields, 0))
+            if token.flags & LEARNED and place < TRAITS and not traits.token[place]:
+                fields[place], traits.token[place] = field, held
+                family += scramble(token.value + field)
+        number = at(facts.lists, number).next
+    traits.family = family
+
+
+@step
+def family_row(model: Model, family: int) -> int:
+    return int(1 + (family & 0xFFFFFFFF) % (model.families.capacity - 1))
+
+
+@step
+def _family_of(model: Model, traits: Record) -> Record:
+    """The blank row 0, if it has had no event or another has taken its row."""
+    row = family_row(model, traits.family)
+    return at(model.families, row if at(model.families, row).key == traits.family else 0)
+
+
+@routine
+def count(model: Model, row: int) -> None:
+    traits = at(model.traits, row)
+    if not traits.family:
+        return
+    family = edit_beside(model.families, family_row(model, traits.family))
+    if family.key != traits.family:
+        clear(family)
+        family.key = traits.family
+    activity.count(model, family.activity, model.clock.now, False)
+
+
+@step
+def _family_place(traits: Record) -> int:
+    return int(traits.family >> 32) & (TRAIT_TALLIES - 1)
+
+
+@step
+def _worth(tally: Record) -> float:
+    """A root, so that many items with a trait say more than one item bought many times."""
+    return np.sqrt(tally.own[signal.LAST_90_DAYS])  # type: ignore[no-any-return]
+
+
+@routine
+def tally(model: Model) -> None:
+    """Add up the user's own items by trait and by family."""
+    survey = model.survey
+    clear(survey.tastes)
+    for number in range(1, survey.own_items + 1):
+        own = at(survey.tallies, number)
+        prefetch(model.traits, at(survey.tallies, min(number + 8, survey.own_items)).item)
+        traits, worth = at(model.traits, own.item), _worth(own)
+        for held in traits.token:
+            survey.tastes.trait[held % TRAIT_TALLIES] += worth
+        kin = model.survey.tastes.family[_family_place(traits)]
+        kin[0] += own.own[signal.LAST_90_DAYS]
+        kin[1] += own.own[signal.LAST_14_DAYS]
+
+
+@step
+def gather(model: Model, row: int, own: Record, signals: Record) -> None:
+    """The user's taste leaves out the item itself, which other signals cover."""
+    traits, worth = at(model.traits, row), _worth(own)
+    if not traits.family:
+        return
+    for place in range(TRAITS):
+        held = traits.token[place]
+        if held:
+            signals[signal.TRAIT_TASTE + place] = model.survey.tastes.trait[held % TRAIT_TALLIES] - worth
+    kin, family = model.survey.tastes.family[_family_place(traits)], _family_of(model, traits)
+    signals[signal.FAMILY_90_DAYS] = 2 * (kin[0] - own.own[signal.LAST_90_DAYS])
+    signals[signal.FAMILY_14_DAYS] = kin[1] - own.own[signal.LAST_14_DAYS]
+    store(model.scratch.fresh, activity.counts_at(model, family.activity, model.survey.now))
+    signals[signal.FAMILY_12_HOURS] = model.scratch.fresh[activity.HOURS_12]
+    signals[signal.FAMILY_7_DAYS] = model.scratch.fresh[activity.DAYS_7]
