@@ -125,10 +125,10 @@ def test_a_softmax_step_follows_the_gradient_of_its_loss():
     for row in rows.values():
         row["squares"] = 1e4  # small steps, so that the four on the one negative add up to one
     rows["region"]["vector"] = dice.normal(0, 0.2, 64)
-    rows["target"]["popularity"] = 4
+    rows["target"]["popularity"] = 1
     before = {name: row["vector"].astype(float) for name, row in rows.items()}
     scale, margin, decay = softmax.VISITOR
-    pool_offset, target_offset = np.log(np.exp(pool["offset"].astype(float) - 100).sum()), 0.6 * 4 - np.log(0.3)
+    pool_offset, target_offset = np.log(np.exp(pool["offset"].astype(float) - 100).sum()), 0.6 - np.log(0.3)
 
     def loss(vectors):
         recent = vectors["newer"] + decay * vectors["older"]

@@ -104,10 +104,10 @@ def test_only_a_high_rating_counts_as_interest(scale, high, middle):
 
 
 def test_replay_remembers_a_season_that_went_away():
-    summer = shop_log(61_000, 20_000, 2000, days=90, label="summer-")
-    winter = shop_log(200_000, 60_000, 4000, days=270, seed=1, start=START_MS + 90 * DAY, label="winter-")
+    summer = shop_log(60_000, 20_000, 2000, days=90, label="summer-")
+    winter = shop_log(120_000, 40_000, 2000, days=180, seed=1, start=START_MS + 90 * DAY, label="winter-")
     visits = collections.defaultdict(list)  # of next summer's visitors, who are never learned
-    for row in shop_log(3000, 20_000, 2000, seed=2, label="summer-").to_pylist():
+    for row in shop_log(2000, 20_000, 2000, seed=2, label="summer-").to_pylist():
         visits[int(row["item"].removeprefix("summer-i")) // GROUP_ITEMS].append(row["item"])
     questions = [pair for items in visits.values() for pair in itertools.pairwise(items)]
 

@@ -83,7 +83,8 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     negatives.note_target(model, target)
     if pairs:
         neighbours.pair(model, target, paired)
-    shelf.stock(model, target)
+    if not draw_below(model, shelf.STOCK_EVERY):
+        shelf.stock(model, target)
     if has_features and repeats < MOST_REPEATS:
         traits.count(model, target)
     return repeats < MOST_REPEATS

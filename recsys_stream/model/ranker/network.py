@@ -104,6 +104,8 @@ def _step(model: Model) -> None:
     ranker.steps += 1
     unbias, averaging = 1 / (1 - SQUARES_MEMORY ** min(ranker.steps, 20_000)), max(AVERAGING, 4 / (ranker.steps + 4))
     for row in range(OUTPUT_ROW + 1):
+        if _signals_in_use(model) <= row < SIGNALS:
+            continue
         state = (
             load_row(ranker.weights.matrix, row),
             load_row(ranker.squares.matrix, row),

@@ -18,12 +18,12 @@ from recsys_stream.model.table import Record
 
 LONGEST_PAUSE_DAYS = 150.0
 PAUSED_SHARE = 0.5  # of the candidates, besides the visitor's own items
-LONGEST_VISIT = math.log1p(16)  # events; a longer history spans seasons by itself
+VISIT_EVENTS = 16  # a longer history spans seasons by itself
 
 
 @step
 def is_visit(lesson: Record) -> bool:
-    return bool(lesson.signals[0, signal.HISTORY_EVENTS] < LONGEST_VISIT)
+    return bool(lesson.signals[0, signal.HISTORY_EVENTS] < math.log(VISIT_EVENTS + 0.5))
 
 
 @routine

@@ -8,7 +8,8 @@ from recsys_stream.model.ranker.records import SHELF_BLOCKS
 from recsys_stream.model.simd import exceeds, filled, load, load_row, store_row, total
 from recsys_stream.model.table import at, edit_beside
 
-BEST_SHELVED = 150
+STOCK_EVERY = 2  # events; a sample reaches further back, and favours what sells often
+BEST_SHELVED = 120
 
 
 @routine

@@ -17,6 +17,7 @@ from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_rin
 
 # An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
+VISIT_GAPS = 2  # short visits are much alike, so fewer of them will do
 MOST_POSITIVES = 24
 SAMPLING_TEMPERATURE = 0.5
 PAUSED_PER_REPLAY = 2.0  # the share of revised visits that are put out of season, for each unit of `replay`
@@ -47,7 +48,8 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
 @routine
 def _open_example(model: Model, user: Record, reference: int, date: int) -> None:
     ranker, learned = model.ranker, model.counts.learned
-    ranker.next_example = max(ranker.next_example + min(np.sqrt(learned) / DENSITY, LONGEST_GAP), learned - MOST_OWED)
+    gap = min(np.sqrt(learned) / DENSITY, LONGEST_GAP) * (VISIT_GAPS if user.events < seasons.VISIT_EVENTS else 1)
+    ranker.next_example = max(ranker.next_example + gap, learned - MOST_OWED)
     history.begin_trail(model)
     history.read_history(model, user, READ_EVENTS)
     features.gather_user_parts(model, int(user.taste))
