@@ -112,9 +112,9 @@ def test_the_machines_fast_form_is_the_sum_over_all_pairs():
 def test_a_softmax_step_follows_the_gradient_of_its_loss():
     """The pool holds one item throughout, so sampling from it is exact."""
     model = Recommender(replay=0)
-    model.learn(
-        [click(f"other{number}", "negative") for number in range(2000)] + [click("a", "older"), click("a", "newer")]
-    )
+    model.learn([click(f"other{number}", "negative") for number in range(2000)])
+    model.engine.state.rows("items.rows")[1]["squares"] = 1e12  # so that it stays what the pool's copies say
+    model.learn([click("a", "older"), click("a", "newer")])
     model.learn([{"type": "item", "item": "target"}, {"type": "user", "user": "a", "features": {"region": "north"}}])
     state, dice = model.engine.state, np.random.default_rng(0)
     items, pool = state.rows("items.rows"), state.rows("pool")[1:]

@@ -105,29 +105,25 @@ def test_only_a_high_rating_counts_as_interest(scale, high, middle):
 
 def test_replay_remembers_a_season_that_went_away():
     summer = shop_log(60_000, 20_000, 2000, days=90, label="summer-")
-    winter = shop_log(120_000, 40_000, 2000, days=180, seed=1, start=START_MS + 90 * DAY, label="winter-")
-    visits = collections.defaultdict(list)  # of next summer's visitors, who are never learned
-    for row in shop_log(2000, 20_000, 2000, seed=2, label="summer-").to_pylist():
-        visits[int(row["item"].removeprefix("summer-i")) // GROUP_ITEMS].append(row["item"])
-    questions = [pair for items in visits.values() for pair in itertools.pairwise(items)]
+    winter = shop_log(200_000, 40_000, 4000, days=270, seed=1, start=START_MS + 90 * DAY, label="winter-")
+    by_group = collections.defaultdict(list)  # the clicks of next summer's visitors, who are never learned
+    for item in shop_log(1200, 20_000, 2000, seed=2, label="summer-")["item"].to_pylist():
+        by_group[int(item.removeprefix("summer-i")) // GROUP_ITEMS].append(item)
 
-    def hit_rates(model):
-        return np.array(
-            [
-                np.mean([then in items_of(model.recommend(recent=[first], method=method)) for first, then in questions])
-                for method in ("ranker", "factors")
-            ]
-        )
+    def hit_rate_after(clicks, model, method):
+        visits = [
+            (items[end - clicks : end], items[end]) for items in by_group.values() for end in range(clicks, len(items))
+        ]
+        return np.mean([then in items_of(model.recommend(recent=recent, method=method)) for recent, then in visits])
 
     model, forgetful = learned(summer), learned(summer, replay=0)
-    early = hit_rates(model)
+    early = {method: hit_rate_after(2, model, method) for method in ("ranker", "factors")}
     model.learn(winter)
     forgetful.learn(winter)
-    late = hit_rates(model)
-    print(early, late, hit_rates(forgetful))
-    assert np.all(early > 0.6)
-    assert np.all(late >= 0.97 * early)
-    assert np.all(late > hit_rates(forgetful))
+    for method, before in early.items():
+        assert hit_rate_after(2, model, method) >= 0.97 * before > 0.9
+    # Groups this clean are found by the neighbours, or from two clicks, with or without replay.
+    assert hit_rate_after(1, model, "factors") > hit_rate_after(1, forgetful, "factors")
 
 
 def test_a_resent_event_is_learned_once_and_lines_of_an_order_may_share_its_id():

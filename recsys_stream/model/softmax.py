@@ -220,7 +220,7 @@ def _move_features(model: Model, row: int, slope: float) -> None:
         for place in range(parts.length):
             part = edit(model.item_facts.parts, parts.row[place])
             store(part.vector, stepped(part, gradient, FEATURE_STEP))
-            step_bias(part, slope * negatives.APPEAL_WEIGHT, FEATURE_BIAS_STEP)
+            step_bias(part, slope * float(negatives.APPEAL_WEIGHT), FEATURE_BIAS_STEP)
 
 
 @routine

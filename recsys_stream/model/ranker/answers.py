@@ -16,7 +16,7 @@ from recsys_stream.model.table import at, prefetch
 
 LEAST_SEARCHED = 50  # candidates from the whole catalogue, by dot product
 # An item that is never shown never sells, so one that its features can place is favoured for its first few events.
-NEWCOMER_BONUS, NEWCOMER_EVENTS = 0.9, 5
+NEWCOMER_BONUS, NEWCOMER_EVENTS = 1.2, 5
 DISLIKED = np.float32(-1000)
 
 
