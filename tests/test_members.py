@@ -65,6 +65,16 @@ def test_visitors_buyers_and_items_retire_each_after_their_own_time():
     assert (model.status()["users"], model.status()["items"]) == (1, 1)
 
 
+@pytest.mark.parametrize(("dated", "kept"), [(None, True), (START_MS + 30 * DAY, True), (START_MS, False)])
+def test_tables_outlast_the_history_that_came_before_them(dated, kept):
+    tables = [
+        {"type": "item", "item": "new", "features": {"brand": "a"}, "timestamp": dated},
+        {"type": "user", "user": "member", "features": {"tier": "gold"}, "timestamp": dated},
+    ]
+    model = learned([*tables, *days(0, 30)], user_idle="10d", item_idle="10d")
+    assert (model.describe_item("new") is not None, model.knows("member")) == (kept, kept)
+
+
 def test_years_between_a_history_file_and_live_events_retire_nobody():
     model = learned([click("old", "x", START_MS - 3000 * DAY), *days(0, 3)])
     assert history(model, "old") == ["x"]

@@ -103,27 +103,26 @@ def test_only_a_high_rating_counts_as_interest(scale, high, middle):
     assert not model.user_vector("shrug")[:-1].any()
 
 
-def test_replay_remembers_a_season_that_went_away():
+@pytest.mark.parametrize("seed", range(3))
+def test_replay_remembers_a_season_that_went_away(seed):
     summer = shop_log(60_000, 20_000, 2000, days=90, label="summer-")
     winter = shop_log(200_000, 40_000, 4000, days=270, seed=1, start=START_MS + 90 * DAY, label="winter-")
     by_group = collections.defaultdict(list)  # the clicks of next summer's visitors, who are never learned
     for item in shop_log(1200, 20_000, 2000, seed=2, label="summer-")["item"].to_pylist():
         by_group[int(item.removeprefix("summer-i")) // GROUP_ITEMS].append(item)
+    visits = [(items[end - 2 : end], items[end]) for items in by_group.values() for end in range(2, len(items))]
 
-    def hit_rate_after(clicks, model, method):
-        visits = [
-            (items[end - clicks : end], items[end]) for items in by_group.values() for end in range(clicks, len(items))
-        ]
+    def hit_rate(model, method):
         return np.mean([then in items_of(model.recommend(recent=recent, method=method)) for recent, then in visits])
 
-    model, forgetful = learned(summer), learned(summer, replay=0)
-    early = {method: hit_rate_after(2, model, method) for method in ("ranker", "factors")}
+    model, forgetful = learned(summer, seed=seed), learned(summer, seed=seed, replay=0)
+    early = {method: hit_rate(model, method) for method in ("ranker", "factors")}
     model.learn(winter)
     forgetful.learn(winter)
     for method, before in early.items():
-        assert hit_rate_after(2, model, method) >= 0.97 * before > 0.9
-    # Groups this clean are found by the neighbours, or from two clicks, with or without replay.
-    assert hit_rate_after(1, model, "factors") > hit_rate_after(1, forgetful, "factors")
+        assert hit_rate(model, method) >= 0.97 * before > 0.9
+    # Groups this clean are found by the ranker's neighbours with or without replay.
+    assert hit_rate(model, "factors") > hit_rate(forgetful, "factors")
 
 
 def test_a_resent_event_is_learned_once_and_lines_of_an_order_may_share_its_id():
@@ -195,3 +194,10 @@ def test_a_wrong_setting_is_named(wrong, advice):
 def test_readers_and_publishers_do_not_import_numba():
     script = "import sys; from recsys_stream import AsyncReader, Publisher, Reader; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_weekly_rebuys_count_as_trending_and_a_burst_does_not():
+    weekly = [click("regular", "milk", START_MS + week * 7 * DAY) for week in range(12)]
+    end = weekly[-1]["timestamp"]
+    burst = [click("fan", "poster", end + second * 1000) for second in range(50)]
+    assert items_of(learned([*weekly, *burst]).recommend(n=2, method="popular")) == ["milk", "poster"]

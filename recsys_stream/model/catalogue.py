@@ -7,6 +7,7 @@ from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import by_layout, routine, step
 from recsys_stream.model import facts, features, history, members, recent_keys, registry, reservoir, retirement
+from recsys_stream.model.clock import date_of
 from recsys_stream.model.layout import ACCOUNT, ALIAS, DESCRIBED, HAS_FEATURES, REGULAR, SOFTMAX, UNAVAILABLE, Model
 from recsys_stream.model.ranker import traits
 from recsys_stream.model.simd import load, store
@@ -53,6 +54,7 @@ def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
         return
     fold = edit_beside(model.folds, number)
     fold.facts = facts.describe(model, model.item_facts, int(fold.facts), stated, text)
+    fold.described_at = _date_described(model, row)
     facts.gather_parts(model.item_facts, int(fold.facts), model.scratch.item_parts)
     had_features, has_features = item.flags & HAS_FEATURES, model.scratch.item_parts.length > 0
     if has_features and not had_features and not item.squares and model.settings.objective == SOFTMAX:
@@ -82,6 +84,14 @@ def _describe_user(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
         user.taste = user.taste or allocate(model.tastes)
         taste = edit(model.tastes, user.taste)
         taste.facts = facts.describe(model, model.user_facts, int(taste.facts), stated, text)
+        taste.described_at = _date_described(model, row)
+
+
+@step
+def _date_described(model: Model, row: Row) -> int:
+    """An undated table that is loaded before any history is newer than all of it."""
+    time = max(row.time, model.clock.latest)
+    return date_of(2**62 if time == NO_TIME else time)
 
 
 @routine

@@ -153,12 +153,13 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
     vector = ("vector", "f4", width)
     # Whatever has a vector and a bias that gradients move.
     trained: tuple[Field, ...] = (("bias", "f4"), ("squares", "f4"))
+    described: tuple[Field, ...] = (("facts", "i4"), ("described_at", "i4"))  # a date, as `clock.date_of`
     item = record(vector, *IDENTITY, *trained, ("popularity", "f8"), ("in_window", "i4"), ("bias_squares", "f4"))
     part = record(
-        vector, *trained, ("bias_squares", "f4"), ("next", "i4"), ("facts", "i4"), ("burst", "f4"), ("burst_at", "i4")
+        vector, *trained, ("bias_squares", "f4"), ("next", "i4"), *described, ("burst", "f4"), ("burst_at", "i4")
     )
     # `length` is that of the sum which an item's row holds the direction of, or 0 if the row holds the sum itself.
-    fold = record(vector, ("bias", "f4"), ("facts", "i4"), ("length", "f4"))
+    fold = record(vector, ("bias", "f4"), *described, ("length", "f4"))
     facts = record(("tokens", registry(TOKEN)), ("lists", table(FACT_LIST)), ("parts", table(part)))
     words = words_for(width)
     coded = record(("words", "i4", words), ("unit", "f4"), ("excess", "f4"))

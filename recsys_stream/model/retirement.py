@@ -2,8 +2,8 @@
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model import facts
-from recsys_stream.model.clock import draw_below
-from recsys_stream.model.layout import REGULAR, Model
+from recsys_stream.model.clock import date_of, draw_below
+from recsys_stream.model.layout import DESCRIBED, REGULAR, Model
 from recsys_stream.model.members import remove_item, remove_user
 from recsys_stream.model.registry import MOST_SPILLS, Registry
 from recsys_stream.model.table import Record, at, spare
@@ -45,18 +45,24 @@ def evict_item(model: Model) -> None:
 
 @step
 def retire_idle(model: Model) -> None:
-    """Move a hand over each table at the pace of the clock, retiring the idle ids that it passes."""
-    settings, now = model.settings, model.clock.now
+    """Move a hand over each table at the pace of the clock, retiring the idle ids that it passes.
+
+    Today's catalogue and customer table must outlast years of history that are learned after them.
+    """
+    settings, now, today = model.settings, model.clock.now, date_of(model.clock.latest)
     for _ in range(_rows_due(model, model.users, model.user_sweep, min(settings.user_idle, settings.visitor_idle))):
         row = _turn(model.users, model.user_sweep)
         user = at(model.users.rows, row)
         limit = settings.user_idle if user.flags & REGULAR else min(settings.user_idle, settings.visitor_idle)
         if user.name.size and now - user.seen > limit:
-            remove_user(model, row)
+            taste = at(model.tastes, user.taste)
+            if not taste.facts or today - taste.described_at > limit:
+                remove_user(model, row)
     for _ in range(_rows_due(model, model.items, model.item_sweep, settings.item_idle)):
         row = _turn(model.items, model.item_sweep)
         item = at(model.items.rows, row)
-        if item.name.size and now - item.seen > settings.item_idle:
+        is_idle = item.name.size and now - item.seen > settings.item_idle
+        if is_idle and (not item.flags & DESCRIBED or today - at(model.folds, row).described_at > settings.item_idle):
             remove_item(model, row)
 
 

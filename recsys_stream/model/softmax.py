@@ -62,7 +62,7 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     repeats = paired.length = 0
     for place in range(min(trail.length, CONTEXT_ITEMS)):
         prefetch(model.items.rows, trail.item[place])
-        repeats += trail.item[place] == target
+        repeats += trail.item[place] == target and trail.time[place] > date - DAY
         paired.row[paired.length] = trail.item[place]
         paired.length += model.settings.weights[trail.kind[place]] > 0
     is_large_basket = in_basket and trail.length > SMALL_BASKET and trail.time[SMALL_BASKET] == date

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from recsys_stream.jit import kernel, step
 from recsys_stream.model import filters, search
 from recsys_stream.model.clock import DAY, date_of
-from recsys_stream.model.layout import HAS_FEATURES, Model
+from recsys_stream.model.layout import Model
 from recsys_stream.model.ranker import network, signals, survey
 from recsys_stream.model.ranker import records as signal
 from recsys_stream.model.reasons import GOES_WITH, LIKE, TRENDING, own_reason
@@ -15,8 +15,6 @@ from recsys_stream.model.search import Floats
 from recsys_stream.model.table import at, prefetch
 
 LEAST_SEARCHED = 50  # candidates from the whole catalogue, by dot product
-# An item that is never shown never sells, so one that its features can place is favoured for its first few events.
-NEWCOMER_BONUS, NEWCOMER_EVENTS = 1.2, 5
 DISLIKED = np.float32(-1000)
 
 
@@ -69,8 +67,6 @@ def _score(model: Model, rows: RowNumbers, scores: Floats) -> None:
         signals.gather(model, rows[place], candidate)
         signals.settle(model, candidate)
         scores[place] = network.score(model, candidate) + DISLIKED * survey.tally_of(model, rows[place]).is_disliked
-        if at(model.items.rows, rows[place]).flags & HAS_FEATURES:
-            scores[place] += NEWCOMER_BONUS / (1 + (at(model.activity, rows[place]).total / NEWCOMER_EVENTS) ** 4)
 
 
 @kernel
