@@ -75,6 +75,14 @@ def test_tables_outlast_the_history_that_came_before_them(dated, kept):
     assert (model.describe_item("new") is not None, model.knows("member")) == (kept, kept)
 
 
+def test_tables_too_large_for_the_cap_displace_only_described_ids():
+    model = learned([click("plain", "bare", START_MS)], **SMALL)
+    for side in ("user", "item"):
+        model.learn([{"type": side, side: number, "features": {"name": f"n{number}"}} for number in range(1500)])
+    assert history(model, "plain") == ["bare"]
+    assert 1 < model.status()["users"] < 1500 > model.status()["items"] > 1
+
+
 def test_years_between_a_history_file_and_live_events_retire_nobody():
     model = learned([click("old", "x", START_MS - 3000 * DAY), *days(0, 3)])
     assert history(model, "old") == ["x"]

@@ -45,7 +45,7 @@ def apply(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
 @routine
 def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     while not facts.has_room(model.item_facts, len(stated)):
-        retirement.evict_item(model)
+        retirement.evict_described_item(model)
     number = members.find_item(model, row, text) or members.add_item(model, row, text)
     item = members.touch_item(model, number)
     if row.available != UNSTATED:
@@ -78,7 +78,7 @@ def _named_user(model: Model, row: Row, text: Bytes) -> int:
 @routine
 def _describe_user(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     while not facts.has_room(model.user_facts, len(stated)):
-        retirement.evict_user(model)
+        retirement.evict_described_user(model)
     user = edit(model.users.rows, _named_user(model, row, text))
     if len(stated):
         user.taste = user.taste or allocate(model.tastes)

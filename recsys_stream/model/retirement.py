@@ -10,6 +10,7 @@ from recsys_stream.model.table import Record, at, spare
 
 LAPS_PER_LIMIT = 32  # so an id outstays its idle limit by a 32nd at most
 MOST_ROWS_PER_EVENT = 512
+DESCRIBED_SAMPLE = 16
 
 
 @step
@@ -41,6 +42,27 @@ def evict_user(model: Model) -> None:
 @routine
 def evict_item(model: Model) -> None:
     remove_item(model, _long_idle(model, model.items, model.item_sweep))
+
+
+@routine
+def evict_described_user(model: Model) -> None:
+    """The longest idle of a few that hold facts, since only those make room for more."""
+    users, victim, found = model.users.rows, 0, 0
+    while found < DESCRIBED_SAMPLE:
+        row = 1 + draw_below(model, users.extent.used - 1)
+        if at(users, row).name.size and at(model.tastes, at(users, row).taste).facts:
+            victim, found = victim if found and at(users, victim).touched < at(users, row).touched else row, found + 1
+    remove_user(model, victim)
+
+
+@routine
+def evict_described_item(model: Model) -> None:
+    items, victim, found = model.items.rows, 0, 0
+    while found < DESCRIBED_SAMPLE:
+        row = 1 + draw_below(model, items.extent.used - 1)
+        if at(items, row).name.size and at(items, row).flags & DESCRIBED and at(model.folds, row).facts:
+            victim, found = victim if found and at(items, victim).touched < at(items, row).touched else row, found + 1
+    remove_item(model, victim)
 
 
 @step

@@ -42,7 +42,7 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     target, weight = example.target & 0xFFFFFFFF, model.settings.weights[example.kind]
     if not user.taste and user.events >= TASTE_FROM_EVENTS:
         user.taste = allocate(model.tastes)
-    if weight < 0 and user.taste:
+    if weight < 0 and user.taste and not history.is_late(model, user, date):
         _move_taste(model, int(user.taste), load(at(model.items.rows, target).vector) * weight)
     if weight <= 0 or (user.taste and _is_flooding(model, edit(model.tastes, user.taste))):
         return False
@@ -65,7 +65,9 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
         repeats += trail.item[place] == target and trail.time[place] > date - DAY
         paired.row[paired.length] = trail.item[place]
         paired.length += model.settings.weights[trail.kind[place]] > 0
-    is_large_basket = in_basket and trail.length > SMALL_BASKET and trail.time[SMALL_BASKET] == date
+    is_large_basket = in_basket and trail.length > SMALL_BASKET
+    for place in range(SMALL_BASKET):
+        is_large_basket &= trail.in_basket[place] != 0
     pairs = not is_large_basket or not draw_below(model, THIN_PAIRS_EVERY)
     if pairs:
         neighbours.load_early(model, target)

@@ -81,7 +81,7 @@ def explain(model: Model, rows: RowNumbers, reasons: NDArray[np.int64], causes: 
         reasons[place], causes[place] = TRENDING, 0
         if nearest and unlike < lowest:
             lowest, reasons[place], causes[place] = unlike, LIKE, nearest
-        if tally.source and unpaired < lowest:
+        if tally.source and tally.generation == at(model.items.rows, row).generation and unpaired < lowest:
             lowest, reasons[place], causes[place] = unpaired, GOES_WITH, tally.source
         if tally.basket and _score_without(model, row, 0, signal.CO_SHARE, False) < lowest:
             reasons[place], causes[place] = own_reason(tally.own[signal.PURCHASES] > 0), 0

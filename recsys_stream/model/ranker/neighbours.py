@@ -9,6 +9,7 @@ from recsys_stream.model.table import Record, at, edit_beside, prefetch
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
 BACKWARD_SHARE = 0.5  # what came before an item counts for less than what followed it
 INHERITED_SHARE = 0.5  # of the evicted weight, without which no newcomer would last among the settled
+INSPECT_EVERY = 8  # events, so that a removed item gives up its slot in time
 
 
 @step
@@ -38,6 +39,11 @@ def _add(model: Model, row: int, other: int, weight: float) -> None:
     slots, generation = edit_beside(model.neighbours, row), at(model.items.rows, other).generation
     slot = first_lane_of(slots.item, other)
     if slot == NEIGHBOUR_SLOTS:
+        if model.counts.learned % INSPECT_EVERY == 0:
+            inspected = model.counts.learned // INSPECT_EVERY % NEIGHBOUR_SLOTS
+            slots.weight[inspected] *= (
+                at(model.items.rows, slots.item[inspected]).generation == slots.generation[inspected]
+            )
         slot = first_lane_of(slots.weight, -largest(load(slots.weight) * -1))
         slots.weight[slot] *= INHERITED_SHARE
     elif slots.generation[slot] != generation:

@@ -41,11 +41,12 @@ def tally_of(model: Model, item: int) -> Record:
 @step
 def _open_tally(model: Model, item: int, generation: int) -> Record:
     mark, tallies = at(model.request.marks, item), model.survey.tallies
-    if mark.visited == model.request.visit:
+    if mark.visited != model.request.visit:
+        mark.visited, mark.place = model.request.visit, tallies.extent.used
+        tallies.extent.used += 1
+    elif at(tallies, mark.place).generation == generation or at(model.items.rows, item).generation != generation:
         return at(tallies, mark.place)
-    mark.visited, mark.place = model.request.visit, tallies.extent.used
-    tallies.extent.used += 1
-    tally = at(tallies, mark.place)
+    tally = at(tallies, mark.place)  # new, or opened for a former item of this row
     clear(tally)
     tally.item, tally.generation = item, generation
     return tally
