@@ -99,10 +99,13 @@ def until_published(shop: Publisher, store: Redis, user: str) -> float:
 
 def measure_live(daemon: Daemon, shop: Publisher, store: Redis, users: list[str], rate: int) -> None:
     request_delays(daemon.url, users, rate // 4, 3)
-    before, started = daemon.metrics()["recsys_events_learned_total"], time.perf_counter()
-    delays, refused = request_delays(daemon.url, users, rate, 20)
-    learning = (daemon.metrics()["recsys_events_learned_total"] - before) / (time.perf_counter() - started)
-    show(f"{rate:,} ranked requests/s, {learning:,.0f} events/s learned", f"{percentiles(delays)}; {refused} refused")
+    for pace in (rate // 2, rate * 3 // 4, rate):
+        before, started = daemon.metrics()["recsys_events_learned_total"], time.perf_counter()
+        delays, refused = request_delays(daemon.url, users, pace, 10)
+        learning = (daemon.metrics()["recsys_events_learned_total"] - before) / (time.perf_counter() - started)
+        show(
+            f"{pace:,} ranked requests/s, {learning:,.0f} events/s learned", f"{percentiles(delays)}; {refused} refused"
+        )
     show(
         "from Publisher to the vector in Redis",
         percentiles([until_published(shop, store, f"fresh{number}") for number in range(800)]),
@@ -203,12 +206,12 @@ def main(items: int, rate: int) -> None:
                 )
                 daemon.ended()
                 daemon = standby
+        measure_clients(broker.create_topic(), store, broker)
         published = -1.0
         while published != (published := daemon.metrics()["recsys_vectors_published_total"]):
             time.sleep(3)
         show("idle, share of a core", f"{psutil.Process(daemon.process.pid).cpu_percent(20):.1f}%")
         daemon.stop()
-        measure_clients(broker.create_topic(), store, broker)
 
 
 if __name__ == "__main__":

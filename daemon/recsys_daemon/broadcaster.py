@@ -17,7 +17,7 @@ from recsys_stream.store.base import FullError
 from recsys_stream.store.redis import RedisStore
 from recsys_stream.store.vectors import KEYS_PER_WRITE, VectorWriter
 
-COALESCE_SECONDS = 0.008
+COALESCE_SECONDS = 0.012
 IDLE_SECONDS = 0.25
 WAITING_SECONDS = 0.05
 RETRY_SECONDS = 0.5

@@ -10,7 +10,7 @@ from recsys_daemon.warm_up import announce_compiling
 from recsys_daemon.worker import Worker
 
 # The learner needs the GIL for a moment after each batch, and should not wait 5 ms behind the decoder for it.
-SWITCH_SECONDS = 0.0005
+SWITCH_SECONDS = 0.00005
 
 
 def run_daemon(options: RunOptions) -> Vitals:
