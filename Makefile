@@ -29,7 +29,7 @@ bench: .venv/installed-bench
 		$(BIN)/python -m benchmarks.end_to_end $$size && $(BIN)/python -m benchmarks.in_process $$size || exit 1; \
 	done
 	$(BIN)/python -m benchmarks.serving
-	$(BIN)/python -m benchmarks.serving --items 2000000 --rate 50
+	$(BIN)/python -m benchmarks.serving --items 2000000 --rate 200
 	$(BIN)/python -m benchmarks.toolbox
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.endurance

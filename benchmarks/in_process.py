@@ -107,6 +107,7 @@ def reading(log: pa.Table, model: Recommender) -> None:
             for chunk in file.chunks():
                 decode_chunk(chunk, model.engine.codes)
 
+    log = log.set_column(0, "timestamp", log["timestamp"].cast(pa.int64(), safe=False))  # or a CSV gets exponents
     with tempfile.TemporaryDirectory() as folder:
         for suffix, write, peer in (
             (".csv", pyarrow.csv.write_csv, pyarrow.csv.read_csv),

@@ -9,7 +9,7 @@ from recsys_daemon.vitals import Vitals
 from recsys_daemon.warm_up import announce_compiling
 from recsys_daemon.worker import Worker
 
-# The learner needs the GIL for a moment after each batch, and should not wait 5 ms behind the decoder for it.
+# A request or the learner needs the GIL several times for a moment, and should not wait 5 ms for it each time.
 SWITCH_SECONDS = 0.00005
 
 
