@@ -265,7 +265,7 @@ def _rows(lines: Iterator[str], separator: str, header: list[str], above: int, p
             if row == header or not "".join(row).strip():  # joined files repeat their header
                 continue
             if len(row) == width:
-                yield number, row
+                yield number, tuple(row)  # the garbage collector stops tracking a tuple of text, but never a list
             elif len(row) >= named and not "".join(row[named:]).strip():
                 yield number, row + [""] * width
             else:
