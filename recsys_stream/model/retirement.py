@@ -46,23 +46,32 @@ def evict_item(model: Model) -> None:
 
 @routine
 def evict_described_user(model: Model) -> None:
-    """The longest idle of a few that hold facts, since only those make room for more."""
-    users, victim, found = model.users.rows, 0, 0
-    while found < DESCRIBED_SAMPLE:
-        row = 1 + draw_below(model, users.extent.used - 1)
-        if at(users, row).name.size and at(model.tastes, at(users, row).taste).facts:
-            victim, found = victim if found and at(users, victim).touched < at(users, row).touched else row, found + 1
-    remove_user(model, victim)
+    remove_user(model, _idle_holder_of_facts(model, True))
 
 
 @routine
 def evict_described_item(model: Model) -> None:
-    items, victim, found = model.items.rows, 0, 0
+    remove_item(model, _idle_holder_of_facts(model, False))
+
+
+@step
+def _idle_holder_of_facts(model: Model, of_users: bool) -> int:
+    """The longest idle of a few that hold facts, since only those make room for more."""
+    users, items = model.users.rows, model.items.rows
+    victim, oldest, found = 0, 0, 0
     while found < DESCRIBED_SAMPLE:
-        row = 1 + draw_below(model, items.extent.used - 1)
-        if at(items, row).name.size and at(items, row).flags & DESCRIBED and at(model.folds, row).facts:
-            victim, found = victim if found and at(items, victim).touched < at(items, row).touched else row, found + 1
-    remove_item(model, victim)
+        row = 1 + draw_below(model, (users.extent.used if of_users else items.extent.used) - 1)
+        if of_users:
+            user = at(users, row)
+            holds, touched = user.name.size and at(model.tastes, user.taste).facts, user.touched
+        else:
+            item = at(items, row)
+            holds, touched = item.name.size and item.flags & DESCRIBED and at(model.folds, row).facts, item.touched
+        if holds:
+            if not found or touched <= oldest:
+                victim, oldest = row, touched
+            found += 1
+    return victim
 
 
 @step

@@ -123,12 +123,16 @@ def largest(_: Any, vector: Any) -> Any:
     return types.float32(vector), build
 
 
-@intrinsic
-def root(_: Any, vector: Any) -> Any:
+def _lane_by_lane(operation: str, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return call_llvm(builder, f"llvm.sqrt.v{vector.width}f32", values[0].type, values[0])
+        return call_llvm(builder, f"llvm.{operation}.v{vector.width}f32", values[0].type, values[0])
 
     return vector(vector), build
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    return _lane_by_lane("sqrt", vector)
 
 
 @intrinsic
@@ -149,10 +153,7 @@ def first_lane_of(_: Any, field: Any, value: Any) -> Any:
 
 @intrinsic
 def rounded(_: Any, vector: Any) -> Any:
-    def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return call_llvm(builder, f"llvm.rint.v{vector.width}f32", values[0].type, values[0])
-
-    return vector(vector), build
+    return _lane_by_lane("rint", vector)
 
 
 @intrinsic
