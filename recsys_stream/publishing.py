@@ -14,9 +14,10 @@ from recsys_stream.model.engine import Engine
 from recsys_stream.model.names import PublishedNames
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.table import UNPUBLISHED
-from recsys_stream.store.vectors import KEYS_PER_WRITE, VectorWriter
+from recsys_stream.store.vectors import KEYS_PER_WRITE, Page, VectorWriter
 
 TRENDING_ITEMS = 200
+UNBROKEN_ROWS = 100 * KEYS_PER_WRITE  # when nothing else waits its turn
 
 
 class Publication:
@@ -32,17 +33,17 @@ class Publication:
     def may_have_strangers(self) -> bool:
         return self._misses > self._misses_made_good
 
-    def everything(self) -> Iterator[None]:
-        """Make Redis hold exactly the engine's ids and vectors. Yields after each write."""
+    def everything(self, step: int = KEYS_PER_WRITE) -> Iterator[None]:
+        """Make Redis hold exactly the engine's ids and vectors. Yields after each `step` rows."""
         yield from self.remove_strangers()
-        yield from self.sweep_items(changed_only=False)
-        yield from self.sweep_users()
+        yield from self.sweep_items(changed_only=False, step=step)
+        yield from self.sweep_users(step)
 
     def finish(self, positions: Mapping[str, Any]) -> None:
         """Publish everything, for an engine that has stopped learning."""
         self._writer.write_positions(positions)
-        self.send_fresh()
-        for _ in self.everything():
+        self.remove_departed()
+        for _ in self.everything(UNBROKEN_ROWS):
             pass
         self.send_fallbacks()
         self._writer.write_progress(self._engine.summary()["events_learned"])
@@ -54,15 +55,15 @@ class Publication:
             self._misses += departed is None
             self._remove_unknown(names, departed or [])
 
-    def send_fresh(self) -> bool:
+    def send_fresh(self, most: int = KEYS_PER_WRITE) -> bool:
         """Remove what has left, and write some of what events have touched. Returns whether that was all."""
         self.remove_departed()
         was_all = True
         for names in (self._engine.items, self._engine.users):
             with self._engine.still:
-                touched = names.take_touched(KEYS_PER_WRITE)
+                touched = names.take_touched(most)
             self._write(names, touched)
-            was_all &= len(touched) < KEYS_PER_WRITE
+            was_all &= len(touched) < most
         return was_all
 
     def send_fallbacks(self) -> None:
@@ -73,19 +74,19 @@ class Publication:
             )
         self._writer.write_fallbacks(guest, trending)
 
-    def sweep_items(self, changed_only: bool) -> Iterator[None]:
+    def sweep_items(self, changed_only: bool, step: int = KEYS_PER_WRITE) -> Iterator[None]:
         engine = self._engine
         with engine.still:
             changed = engine.state.take_marked(engine.items.table, UNPUBLISHED)
         rows = changed if changed_only else np.arange(engine.items.extent())
-        for start in range(0, len(rows), KEYS_PER_WRITE):
-            self._write(engine.items, rows[start : start + KEYS_PER_WRITE])
+        for start in range(0, len(rows), step):
+            self._write(engine.items, rows[start : start + step])
             yield
 
-    def sweep_users(self) -> Iterator[None]:
+    def sweep_users(self, step: int = KEYS_PER_WRITE) -> Iterator[None]:
         end = self._engine.users.extent()
-        for start in range(0, end, KEYS_PER_WRITE):
-            self._write(self._engine.users, np.arange(start, min(start + KEYS_PER_WRITE, end)))
+        for start in range(0, end, step):
+            self._write(self._engine.users, np.arange(start, min(start + step, end)))
             yield
 
     def remove_strangers(self) -> Iterator[None]:
@@ -111,18 +112,19 @@ class Publication:
             remove(gone[start : start + KEYS_PER_WRITE])
 
     def _write(self, names: PublishedNames, rows: RowNumbers) -> None:
+        if len(rows):
+            write = self._writer.write_users if names is self._engine.users else self._writer.write_items
+            starts = range(0, len(rows), KEYS_PER_WRITE)
+            pages = (self._page(names, rows[start : start + KEYS_PER_WRITE]) for start in starts)
+            write(page for page in pages if page.ids)
+
+    def _page(self, names: PublishedNames, rows: RowNumbers) -> Page:
         engine = self._engine
-        if not len(rows):
-            return
         with engine.still:
             rows = names.live(rows)
             names.note_published(rows)
             ids = names.spell(rows)
-            is_users = names is engine.users
-            vectors = engine.user_vectors(rows) if is_users else engine.item_vectors(rows)
-            unavailable = [] if is_users else [ids[place] for place in np.flatnonzero(engine.unavailable(rows))]
-        if ids and is_users:
-            self._writer.write_users(ids, vectors)
-        elif ids:
-            self._writer.write_items(ids, vectors, unavailable)
-        self.vectors_written += len(ids)
+            self.vectors_written += len(ids)
+            if names is engine.users:
+                return Page(ids, engine.user_vectors(rows))
+            return Page(ids, engine.item_vectors(rows), [ids[place] for place in np.flatnonzero(engine.unavailable(rows))])

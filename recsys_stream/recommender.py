@@ -69,8 +69,7 @@ class Recommender(Questions):
                 )
             with engine.still:
                 snapshot = Snapshot(durable.contents(), None, durable.next_sequence())
-                for name, piece in snapshot.pieces():
-                    opened.write_piece(name, piece)
+                opened.write_pieces(snapshot.pieces())
             opened.commit(snapshot.manifest.encode(), snapshot.manifest.head, opened.head())
             durable.manifest = snapshot.manifest
             drop_unused(opened, snapshot.manifest)

@@ -104,15 +104,16 @@ def test_small_changes_make_small_checkpoints_whose_total_stays_bounded(store, p
 def test_rows_that_change_while_they_are_written_are_written_again(tmp_path, monkeypatch):
     monkeypatch.setattr("recsys_daemon.checkpointer.QUICKLY_COPIED_BYTES", 100_000)
     with writing(tmp_path, "recsys") as (model, checkpointer, opened):
-        batches, write_piece = iter(LOG.to_batches(300)), opened.write_piece
+        batches, write_pieces = iter(LOG.to_batches(300)), opened.write_pieces
 
-        def learn_meanwhile(name, piece):
-            write_piece(name, piece)
-            if len(moments) < 2:
-                model.learn(next(batches))
-                moments.append(name)
+        def learn_meanwhile(pieces):
+            for name, piece in pieces:
+                write_pieces([(name, piece)])
+                if len(moments) < 2:
+                    model.learn(next(batches))
+                    moments.append(name)
 
-        monkeypatch.setattr(opened, "write_piece", learn_meanwhile)
+        monkeypatch.setattr(opened, "write_pieces", learn_meanwhile)
         model.learn(shop_log(40_000, 8000, 2000, seed=1, start=10**12))
         for _ in range(20):
             moments = []
@@ -142,7 +143,7 @@ def test_only_the_holder_of_the_lease_writes_and_only_on_the_expected_parent(sto
         manifest = require_manifest(holder)
         assert not other.acquire()
         for write in (
-            lambda: other.write_piece("piece", b""),
+            lambda: other.write_pieces([("piece", b"")]),
             lambda: other.drop_pieces(manifest.piece_names()),
             lambda: other.commit(b"", "head", manifest.head),
             lambda: holder.commit(b"", "head", "not its parent"),

@@ -90,8 +90,7 @@ class Checkpointer:
         return Snapshot(contents, previous, self._durable.next_sequence())
 
     def _write_pieces(self, snapshot: Snapshot) -> None:
-        for name, piece in snapshot.pieces():
-            self._store.write_piece(name, piece)
+        self._store.write_pieces(snapshot.pieces())
         self._vitals.totals["checkpoint_bytes"] += snapshot.size
 
     def _to_build_on(self, head: str | None) -> Manifest | None:

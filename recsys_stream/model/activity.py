@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys_stream.events.times import DAY_MS
 from recsys_stream.jit import step
-from recsys_stream.model.simd import Vector, exact_exp, load, store
+from recsys_stream.model.simd import Vector, exact_exp, filled, load, store
 from recsys_stream.model.table import Record, record
 
 HOURS_12, DAYS_7, DAYS_60, NEWCOMERS = range(4)  # the last counts users who had not had the item, over 7 days
@@ -33,11 +33,9 @@ def counts_at(model: Record, activity: Record, now: int) -> Vector:
 def count(model: Record, activity: Record, time: int, is_repeat: bool) -> None:
     """`time` may be before the clock's now."""
     now = model.clock.now
-    counts = counts_at(model, activity, now)
-    fresh = exact_exp(load(model.settings.fading) * (now - time))
-    store(model.scratch.fresh, fresh)
-    model.scratch.fresh[NEWCOMERS] *= not is_repeat
-    store(activity.counts, counts + load(model.scratch.fresh))
+    fresh = filled(activity.counts, 1) if time == now else exact_exp(load(model.settings.fading) * (now - time))
+    fresh *= 1 - load(model.settings.skips_repeats) * np.float32(is_repeat)
+    store(activity.counts, counts_at(model, activity, now) + fresh)
     activity.first_at = min(activity.first_at, time) if activity.total else time
     activity.counted_at, activity.last_event = now, model.counts.learned
     activity.total += 1

@@ -10,6 +10,7 @@ from recsys_stream.model.index import buckets_for
 from recsys_stream.model.layout import (
     BLOCK_ITEMS,
     CHUNK_EVENTS,
+    FORESEEN_EVENTS,
     HEAD_ITEMS,
     MOST_CLAUSES,
     MOST_HELD_FACTS,
@@ -95,7 +96,7 @@ def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None =
 def derived_caps(caps: dict[str, int]) -> dict[str, int]:
     """Caps on the tables that are not saved."""
     derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES, "request.clause": MOST_CLAUSES}
-    derived["head.blocks"] = 2 * HEAD_ITEMS // BLOCK_ITEMS
+    derived |= {"head.blocks": 2 * HEAD_ITEMS // BLOCK_ITEMS, "guesses": FORESEEN_EVENTS}
     if "lessons" in caps:
         derived["survey.tallies"] = MOST_TALLIES
     for name, rows in caps.items():

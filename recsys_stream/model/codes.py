@@ -2,6 +2,9 @@
 
 Four factors make a 32-bit word. A block holds word k of all its vectors side by side, which is the
 form that the CPU's byte dot product takes. The arithmetic is exact, so every CPU agrees on it.
+
+A block with half as many words is coarse: each of its bytes holds two codes of four bits, the low one
+from the first half of a vector and the high one from the second.
 """
 
 from typing import Any
@@ -26,14 +29,14 @@ from recsys_stream.model.simd import (
 from recsys_stream.model.table import Record
 
 LANES = 16
-LARGEST_CODE = np.float32(127)
-_UNSIGNED_ZERO = 128
+_FINE_ZERO, _COARSE_ZERO = 128, 8  # a block's codes are unsigned
+_LOW_HALVES = 0x0F0F0F0F
 _BYTE, _WORD = cgutils.int8_t, cgutils.int32_t
 _SUMS = ir.VectorType(_WORD, LANES)
 
 
 def words_for(factors: int) -> int:
-    return -(-factors // 4)
+    return 2 * -(-factors // 8)
 
 
 def _lanes(builder: Any, vector: Any, places: Any) -> Any:
@@ -78,12 +81,19 @@ def _word_dots(_: Any, block: Any, words: Any) -> Any:
             for kind, value in zip((block, words), values, strict=True)
         )
         rows, groups = builder.bitcast(rows, _SUMS.as_pointer()), width // LANES
-        sums = [_SUMS(None)] * groups
-        for word in range(height):
-            signed = in_every_lane(builder, builder.load(builder.gep(query, [_WORD(word)])), LANES)
-            for group in range(groups):
+
+        def sum_up(group: int, first_word: int, mask: int) -> Any:
+            sums = _SUMS(None)
+            for word in range(height):
+                signed = in_every_lane(builder, builder.load(builder.gep(query, [_WORD(first_word + word)])), LANES)
                 unsigned = builder.load(builder.gep(rows, [_WORD(word * groups + group)]), align=4)
-                sums[group] = _add_products(builder, sums[group], unsigned, signed, has_instruction)
+                sums = _add_products(builder, sums, builder.and_(unsigned, _SUMS(mask)), signed, has_instruction)
+            return sums
+
+        def coarse(group: int) -> Any:
+            return builder.add(sum_up(group, 0, _LOW_HALVES), builder.ashr(sum_up(group, height, ~_LOW_HALVES), _SUMS(4)))
+
+        sums = [coarse(group) if height < words.shape[0] else sum_up(group, 0, -1) for group in range(groups)]
         while len(sums) > 1:
             both = ir.VectorType(_WORD, 2 * sums[0].type.count)(list(range(2 * sums[0].type.count)))
             sums = [
@@ -95,22 +105,40 @@ def _word_dots(_: Any, block: Any, words: Any) -> Any:
 
 
 @step
-def encode(coded: Record, vector: Vector) -> None:
-    """As finely as its largest factor allows."""
+def _encode(coded: Record, vector: Vector, largest_code: int) -> None:
     widest = max(largest(maximum(vector, vector * -1)), np.float32(1e-20))
-    whole = rounded(vector * (LARGEST_CODE / widest))
+    whole = rounded(vector * (np.float32(largest_code) / widest))
     _store_codes(coded.words, whole)
-    coded.excess = _UNSIGNED_ZERO * total(whole)
-    coded.unit = widest / LARGEST_CODE
+    coded.sum = total(whole)
+    coded.unit = widest * (np.float32(1) / np.float32(largest_code))
 
 
 @step
-def put(block: Record, lane: int, coded: Record) -> None:
-    for word in range(len(coded.words)):
-        block.words[word, lane] = coded.words[word] ^ 0x80808080  # a block's codes are unsigned
+def encode(coded: Record, vector: Vector) -> None:
+    """As finely as its largest factor allows."""
+    _encode(coded, vector, _FINE_ZERO - 1)
+
+
+@step
+def _is_coarse(block: Record, coded: Record) -> bool:
+    return len(block.words) < len(coded.words)
+
+
+@step
+def put(block: Record, lane: int, vector: Vector, coded: Record) -> None:
+    """`coded` is scratch."""
+    height, is_coarse = len(block.words), _is_coarse(block, coded)
+    _encode(coded, vector, (_COARSE_ZERO if is_coarse else _FINE_ZERO) - 1)
+    for word in range(height):
+        if is_coarse:
+            both = coded.words[word] & _LOW_HALVES | (coded.words[word + height] & _LOW_HALVES) << 4
+            block.words[word, lane] = both ^ 0x88888888
+        else:
+            block.words[word, lane] = coded.words[word] ^ 0x80808080
     block.unit[lane] = coded.unit
 
 
 @step
 def dots(block: Record, coded: Record) -> Vector:
-    return (_word_dots(block.words, coded.words) - coded.excess) * coded.unit * load(block.unit)
+    excess = coded.sum * np.float32(_COARSE_ZERO if _is_coarse(block, coded) else _FINE_ZERO)
+    return (_word_dots(block.words, coded.words) - excess) * (load(block.unit) * coded.unit)

@@ -11,7 +11,7 @@ from recsys_stream.events.batch import Batch
 from recsys_stream.events.schema import CLICK, DISLIKE, LOW_RATING
 from recsys_stream.events.times import NO_TIME, parse_seconds
 from recsys_stream.model import events, search
-from recsys_stream.model.activity import FADING
+from recsys_stream.model.activity import FADING, NEWCOMERS
 from recsys_stream.model.capacity import row_caps
 from recsys_stream.model.layout import ALIAS, HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
 from recsys_stream.model.names import Names, PublishedNames
@@ -57,7 +57,7 @@ class Engine:
         for name, weight in settings.weights.items():
             compiled["weights"][self.codes[name]] = weight
         compiled["weights"][[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
-        compiled["fading"], compiled["is_logged"][LOGGED] = FADING, 1
+        compiled["fading"], compiled["skips_repeats"][NEWCOMERS], compiled["is_logged"][LOGGED] = FADING, 1, 1
         compiled["prior"][list(PRIOR)] = list(PRIOR.values())
         compiled["objective"] = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):

@@ -12,8 +12,8 @@ from recsys_stream.model import (
     catalogue,
     facts,
     features,
+    foresight,
     history,
-    index,
     members,
     objective,
     ratings,
@@ -25,7 +25,7 @@ from recsys_stream.model import (
 from recsys_stream.model.clock import DAY, advance, date_of, time_of
 from recsys_stream.model.layout import REGULAR, Model
 from recsys_stream.model.popularity import GROWTH_PER_SECOND, add_logs
-from recsys_stream.model.table import Record, at, clear, edit, edit_beside, is_raised, prefetch
+from recsys_stream.model.table import Record, at, clear, edit, edit_beside, is_raised
 
 REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
 
@@ -39,7 +39,7 @@ def learn_interactions(model: Model, rows: Rows, stated: Rows, text: Bytes, star
         row = rows[number]
         if row.kind < CLICK and not row.problem:
             return number
-        _look_ahead(model, rows, number)
+        foresight.look_ahead(model, rows, number)
         if _is_news(model, row):
             _interaction(model, row, stated, text)
         if is_raised(pause):
@@ -64,7 +64,7 @@ def learn_catalogue(model: Model, rows: Rows, stated: Rows, text: Bytes, start: 
 def rehearse(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
     for number in range(start, len(rows)):
         row = rows[number]
-        _look_ahead(model, rows, number)
+        foresight.look_ahead(model, rows, number)
         if row.kind >= CLICK and not row.problem:
             user, item = (
                 members.account_of(model, members.find_user(model, row, text)),
@@ -77,24 +77,6 @@ def rehearse(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pa
         if is_raised(pause):
             return number + 1
     return len(rows)
-
-
-@step
-def _look_ahead(model: Model, rows: Rows, number: int) -> None:
-    """Each step of finding a user is a cache miss, so start them some events early, one after another."""
-    if number + 3 < len(rows):
-        users, items, far, near, coming = model.users, model.items, rows[number + 3], rows[number + 2], rows[number + 1]
-        index.prefetch_bucket(users.index, far.user_hash)
-        index.prefetch_bucket(items.index, far.item_hash)
-        user, item = index.bucket_head(users.index, near.user_hash), index.bucket_head(items.index, near.item_hash)
-        prefetch(users.index.links, user)
-        prefetch(users.rows, user)
-        prefetch(items.index.links, item)
-        prefetch(items.rows, item)
-        prefetch(model.activity, item)
-        likely = at(users.rows, index.next_match(users.index, coming.user_hash, 0))
-        prefetch(model.history, likely.history)
-        prefetch(model.tastes, likely.taste)
 
 
 @step

@@ -44,6 +44,21 @@ def bucket_head(index: Index, hashed: int) -> int:
 
 
 @step
+def prefetch_link(index: Index, hashed: int, second: bool) -> None:
+    row = bucket_head(index, hashed)
+    prefetch(index.links, at(index.links, row).next if second else row)
+
+
+@step
+def likely_match(index: Index, hashed: int) -> int:
+    """Among a bucket's first three rows, and with no branch to mispredict."""
+    key, first = _key(index, hashed), bucket_head(index, hashed)
+    second = int(at(index.links, first).next)
+    later = second if at(index.links, second).key == key else int(at(index.links, second).next)
+    return first if at(index.links, first).key == key else later
+
+
+@step
 def next_match(index: Index, hashed: int, after: int) -> int:
     """The next row after `after`, or the first after 0, that may have this hash."""
     key = _key(index, hashed)
@@ -69,6 +84,9 @@ def insert(index: Index, hashed: int, row: int) -> None:
         if extent.used > index.mask:
             index.mask = index.mask * 2 + 1
         split = at(index.buckets, extent.used & (index.mask >> 1))
+        prefetch(index.links, at(index.buckets, (extent.used + 8) & (index.mask >> 1)).first)
+        soon = at(index.buckets, (extent.used + 4) & (index.mask >> 1))
+        prefetch(index.links, at(index.links, soon.first).next)
         extent.used += 1
         moving, split.first = split.first, 0
         while moving:

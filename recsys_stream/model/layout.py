@@ -22,6 +22,7 @@ TRIM_EVERY = 40 * CHUNK_EVENTS
 MOST_RECENT = 1000  # items that a request may name as just seen
 TRAIL_LENGTH = 2 * (HISTORY_EVENTS + TRIM_EVERY)  # two histories, while they are merged
 CONTEXT_ITEMS = 8
+FORESEEN_EVENTS = 8
 POOL_BLOCKS = 32
 POOL_SIZE = POOL_BLOCKS * LANES
 REPLACED_PER_EVENT = DRAWN_NEGATIVES = 4
@@ -84,6 +85,7 @@ UPKEEP = record(
     ("next_replay", "i8"),
     ("refolded", "i8"),
     ("pool_turn", "i8"),
+    ("drawn_places", "i8", REPLACED_PER_EVENT),  # in `recent_targets`
     ("coming", "i8", REPLACED_PER_EVENT),
 )
 RATINGS = record(
@@ -114,6 +116,7 @@ SETTINGS = record(
     ("nonnegative", "?"),
     # Constants, in the form that vector code takes.
     ("fading", "f4", 4),
+    ("skips_repeats", "f4", 4),
     ("is_logged", "f4", ranker.SIGNALS),
     ("prior", "f4", ranker.SIGNALS),
 )
@@ -162,9 +165,9 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
     fold = record(vector, ("bias", "f4"), *described, ("length", "f4"))
     facts = record(("tokens", registry(TOKEN)), ("lists", table(FACT_LIST)), ("parts", table(part)))
     words = words_for(width)
-    coded = record(("words", "i4", words), ("unit", "f4"), ("excess", "f4"))
+    coded = record(("words", "i4", words), ("unit", "f4"), ("sum", "f4"))
     pool_block = record(
-        ("words", "i4", (words, LANES)),
+        ("words", "i4", (words // 2, LANES)),  # coarse codes
         ("unit", "f4", LANES),  # what a code of 1 stands for
         ("offset", "f4", LANES),
         ("row", "f4", LANES),  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
@@ -244,6 +247,7 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
         *([*softmax_only, *ranker.fields(width, pool_block)] if softmax else []),
         ("sketch", table(block)),
         ("head", head),
+        ("guesses", table(record(("user", "i4"), ("item", "i4")))),
         ("request", REQUEST),
         ("scratch", scratch),
     )

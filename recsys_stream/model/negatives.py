@@ -1,6 +1,7 @@
 """A pool of negatives, drawn from recent events and shared by all steps.
 
-More negatives matter more than anything else. As bytes, 512 of them stay in cache and are scored in one sweep.
+More negatives matter more than anything else. At four bits a factor, 512 of them stay in the first-level
+cache and are scored in one sweep. The scores only choose the negatives; steps use the exact vectors.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from recsys_stream.model.codes import LANES
 from recsys_stream.model.layout import DRAWN_NEGATIVES, POOL_BLOCKS, POOL_SIZE, REPLACED_PER_EVENT, Model
 from recsys_stream.model.popularity import one_event_now
 from recsys_stream.model.simd import Vector, differs, exceeds, exp, filled, load, store_row, total
-from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_ring, prefetch
+from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_ring, prefetch, prefetch_to_edit
 
 APPEAL_WEIGHT = np.float32(0.6)  # of an item's log popularity and its features' bias
 UNSEEN_DRAWS = np.float32(0.3)
@@ -28,7 +29,7 @@ def note_target(model: Model, row: int) -> None:
     entry.item = registry.reference(model.items, row)
     edit(model.items.rows, row).in_window += 1
     ring = model.recent_targets
-    prefetch(model.items.rows, at(ring, min(ring.extent.free + 1, ring.capacity - 1)).item & 0xFFFFFFFF)
+    prefetch_to_edit(model.items.rows, at(ring, min(ring.extent.free + 1, ring.capacity - 1)).item & 0xFFFFFFFF)
 
 
 @step
@@ -48,17 +49,15 @@ def refresh(model: Model) -> None:
     upkeep, ring, coded = model.upkeep, model.recent_targets, model.scratch.coded
     block = edit_beside(model.pool, 1 + upkeep.pool_turn // LANES)
     for place in range(REPLACED_PER_EVENT):
-        # Each is drawn an event before it enters, so that it has been loaded by then.
-        entering, upkeep.coming[place] = (
-            upkeep.coming[place],
-            at(ring, 1 + draw_below(model, ring.extent.used - 1)).item,
-        )
-        prefetch(model.items.rows, upkeep.coming[place] & 0xFFFFFFFF)
+        # Each is drawn two events before it enters, so that its entry and then its row have been loaded by then.
+        entering, upkeep.coming[place] = upkeep.coming[place], at(ring, upkeep.drawn_places[place]).item
+        upkeep.drawn_places[place] = 1 + draw_below(model, ring.extent.used - 1)
+        prefetch(ring, upkeep.drawn_places[place])
+        prefetch_to_edit(model.items.rows, upkeep.coming[place] & 0xFFFFFFFF)
         row, lane = registry.resolve(model.items, entering), upkeep.pool_turn % LANES + place
         item = at(model.items.rows, row)
         block.item[lane], block.row[lane], block.offset[lane] = entering, row, offset(model, item) - NEVER if row else 0
-        codes.encode(coded, load(item.vector))
-        codes.put(block, lane, coded)
+        codes.put(block, lane, load(item.vector), coded)
     upkeep.pool_turn = (upkeep.pool_turn + REPLACED_PER_EVENT) % POOL_SIZE
 
 
@@ -88,6 +87,9 @@ def draw(model: Model, query: Vector, target: int, target_score: float) -> float
         while span:
             number += span * (scratch.running_shares[number + span - 1, lane] < point)
             span //= 2
-        row = registry.resolve(model.items, at(model.pool, number + 1).item[lane])
+        scratch.drawn[place] = at(model.pool, number + 1).item[lane]
+        prefetch_to_edit(model.items.rows, scratch.drawn[place] & 0xFFFFFFFF)
+    for place in range(DRAWN_NEGATIVES):
+        row = registry.resolve(model.items, scratch.drawn[place])
         scratch.drawn[place] = 0 if row == target else row
     return mass / (mass + np.float32(1))  # type: ignore[return-value]

@@ -4,7 +4,7 @@ from recsys_stream.jit import routine, step
 from recsys_stream.model import objective, registry
 from recsys_stream.model.clock import draw_share
 from recsys_stream.model.layout import CONTEXT_ITEMS, REMEMBERED, Model
-from recsys_stream.model.table import Record, at, clear, edit, prefetch
+from recsys_stream.model.table import Record, at, clear, edit, prefetch, prefetch_to_edit
 
 
 @step
@@ -39,9 +39,9 @@ def replay_due(model: Model) -> None:
     if upkeep.owed + model.settings.replay >= 1:
         coming = at(model.reservoir, upkeep.next_replay)
         prefetch(model.users.rows, coming.user & 0xFFFFFFFF)
-        prefetch(model.items.rows, coming.target & 0xFFFFFFFF)
+        prefetch_to_edit(model.items.rows, coming.target & 0xFFFFFFFF)
         for stored in coming.context:
-            prefetch(model.items.rows, stored & 0xFFFFFFFF)
+            prefetch_to_edit(model.items.rows, stored & 0xFFFFFFFF)
 
 
 @routine

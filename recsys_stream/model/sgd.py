@@ -1,7 +1,5 @@
 """Adagrad steps on a vector and a bias, with one accumulator for all of a row's factors."""
 
-import math
-
 import numpy as np
 
 from recsys_stream.events.hashing import scramble
@@ -29,7 +27,8 @@ def step_bias(row: Record, gradient: float, rate: float) -> None:
 @routine
 def fill_at_random(model: Model, row: Record, hashed: int, length: float) -> None:
     """A direction that follows from the id and the seed alone."""
+    seed, nonnegative = model.settings.seed * 512, model.settings.nonnegative
     for factor in range(model.settings.factors):
-        value = math.ldexp(scramble(hashed + scramble(model.settings.seed * 512 + factor)), -63)
-        row.vector[factor] = abs(value) if model.settings.nonnegative else value
+        value = scramble(hashed + scramble(seed + factor)) * 2.0**-63
+        row.vector[factor] = abs(value) if nonnegative else value
     store(row.vector, unit(load(row.vector)) * length)

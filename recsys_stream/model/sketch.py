@@ -29,8 +29,7 @@ def blocks_for(rows: int) -> int:
 def _write(model: Model, block: Record, lane: int, row: int) -> None:
     item = at(model.items.rows, row)
     vector = load(item.vector)
-    codes.encode(model.scratch.coded, vector)
-    codes.put(block, lane, model.scratch.coded)
+    codes.put(block, lane, vector, model.scratch.coded)
     block.length[lane], block.bias[lane], block.popularity[lane] = (
         np.sqrt(dot(vector, vector)),
         item.bias,

@@ -61,7 +61,6 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     paired = model.scratch.paired
     repeats = paired.length = 0
     for place in range(min(trail.length, CONTEXT_ITEMS)):
-        prefetch(model.items.rows, trail.item[place])
         repeats += trail.item[place] == target and trail.time[place] > date - DAY
         paired.row[paired.length] = trail.item[place]
         paired.length += model.settings.weights[trail.kind[place]] > 0
@@ -69,8 +68,6 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     for place in range(SMALL_BASKET):
         is_large_basket &= trail.in_basket[place] != 0
     pairs = not is_large_basket or not draw_below(model, THIN_PAIRS_EVERY)
-    if pairs:
-        neighbours.load_early(model, target)
     has_features = at(model.items.rows, target).flags & HAS_FEATURES
     if has_features:
         prefetch(model.folds, target)

@@ -95,20 +95,43 @@ def take_marks(_: Any, table: Any, first: Any, bit: Any) -> Any:
     return (types.int64(table, types.intp, bit), build) if isinstance(bit, types.IntegerLiteral) else None
 
 
+def _start_loading(builder: Any, address: Any, size: int) -> None:
+    int32 = cgutils.int32_t
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for line in range(0, size, CACHE_LINE):
+        builder.call(function, [builder.gep(address, [int32(line)]), int32(0), int32(3), int32(1)])
+
+
 @intrinsic
 def prefetch(_: Any, table: Any, number: Any) -> Any:
     """Start loading a row. Any number is safe."""
     size = table.typeof("row").size
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
-        int32 = cgutils.int32_t
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        row = _address(context, builder, table, values[0], "address", builder.mul(values[1], values[1].type(size)))
-        for line in range(0, size, CACHE_LINE):
-            builder.call(function, [builder.gep(row, [int32(line)]), int32(0), int32(3), int32(1)])
+        offset = builder.mul(values[1], values[1].type(size))
+        _start_loading(builder, _address(context, builder, table, values[0], "address", offset), size)
 
     return types.void(table, types.intp), build
+
+
+@intrinsic
+def _prefetch_mark(_: Any, table: Any, number: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        _start_loading(builder, _address(context, builder, table, values[0], "marks", values[1]), 1)
+
+    return types.void(table, types.intp), build
+
+
+@intrinsic
+def prefetch_element(_: Any, records: Any, number: Any) -> Any:
+    """As `prefetch`, in an array."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = builder.gep(context.make_array(records)(context, builder, values[0]).data, [values[1]])
+        _start_loading(builder, builder.bitcast(address, cgutils.voidptr_t), records.dtype.size)
+
+    return types.void(records, types.intp), build
 
 
 @intrinsic
@@ -146,6 +169,13 @@ def edit(table: Table, number: int) -> Record:
 
 
 @step
+def prefetch_to_edit(table: Table, number: int) -> None:
+    """With its mark: stores finish in order, so one that misses the cache holds up all after it."""
+    prefetch(table, number)
+    _prefetch_mark(table, number)
+
+
+@step
 def edit_beside(table: Table, number: int) -> Record:
     """As `edit`, in a table whose rows go with those of another and are not handed out."""
     table.extent.used = max(table.extent.used, number + 1)
@@ -178,6 +208,7 @@ def allocate(table: Table) -> int:
         number = extent.used
         extent.used += 1
     edit(table, number).next = 0
+    prefetch(table, extent.free or extent.used + 1)
     return number
 
 

@@ -39,7 +39,7 @@ def _copy_pieces(source: Store, target: Store, report: Report) -> Manifest:
         uncopied = [each for each in manifest.generations if not copied.issuperset(each.piece_names())]
         for name, piece in read_pieces(source, uncopied):
             decode_piece(name, piece, str(source))
-            target.write_piece(name, piece)
+            target.write_pieces([(name, piece)])
             copied.add(name)
             report(len(copied & wanted), len(wanted))
         return manifest

@@ -41,7 +41,8 @@ class Store(Protocol):
 
     def read_piece(self, name: str) -> bytes | None: ...
 
-    def write_piece(self, name: str, piece: bytes) -> None: ...
+    def write_pieces(self, pieces: Iterable[tuple[str, bytes]]) -> None:
+        """Each with its name. They are taken one at a time."""
 
     def piece_names(self) -> set[str]: ...
 

@@ -35,6 +35,7 @@ class Keys:
         self.items = base + b"items"
         self.changes = base + b"changes"
         self.lease = base + b"lease"
+        self.term = base + b"lease:term"
         self.checkpoint = base + b"checkpoint"
         self.pieces = base + b"checkpoint:pieces"
         self.piece = base + b"checkpoint:piece:"  # followed by a name
@@ -80,7 +81,7 @@ class Connection:
     def failure(self, error: redis.RedisError) -> Exception:
         if str(error).startswith("FENCED"):
             return FencedError(f"{self} refused a write: {str(error).removeprefix('FENCED ')}")
-        if isinstance(error, redis.OutOfMemoryError):
+        if isinstance(error, redis.OutOfMemoryError) or "because of: OOM" in str(error):
             return FullError(f"{self} is full: it has reached its maxmemory")
         self.primary = None
         if isinstance(error, redis.AuthenticationError):

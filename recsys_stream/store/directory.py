@@ -66,9 +66,10 @@ class DirectoryStore:
     def read_piece(self, name: str) -> bytes | None:
         return self._read(self._pieces / name)
 
-    def write_piece(self, name: str, piece: bytes) -> None:
-        with self._writing():
-            _write(self._pieces / name, piece)
+    def write_pieces(self, pieces: Iterable[tuple[str, bytes]]) -> None:
+        for name, piece in pieces:
+            with self._writing():
+                _write(self._pieces / name, piece)
 
     def piece_names(self) -> set[str]:
         with self._disk():

@@ -38,7 +38,7 @@ class ItemCopy:
             numbers = [int(entry_id.partition(b"-")[0]) for entry_id, _ in entries]
             if numbers[:1] == [self._changes + 1]:
                 lists = (msgspec.msgpack.decode(fields[b"items"]) for _, fields in entries)
-                yield from self._fetch(keys, list({item.encode() for items in lists for item in items}))
+                yield from self._fetch(keys, list({item for items in lists for item in items}))
                 self._changes = numbers[-1]
                 return
         self._clear(dim)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from recsys_stream.store.connection import Connection, Keys
+from recsys_stream.store.transactions import NOT_THE_OWNER, Commands, transact
 
 LEASE_MS = 3000
 
@@ -14,11 +15,12 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local lease = redis.call('HMGET', KEYS[1], 'owner', 'until')
 if lease[1] and lease[1] ~= ARGV[1] and tonumber(lease[2]) > now then return 0 end
+if lease[1] ~= ARGV[1] then redis.call('SET', KEYS[2], ARGV[1]) end
 redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'until', string.format('%.0f', now + ARGV[2]))
 return 1
 """
 _RELEASE = """#!lua flags=allow-oom
-if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('DEL', KEYS[1]) end
+if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('DEL', KEYS[1], KEYS[2]) end
 """
 
 
@@ -29,7 +31,7 @@ def fenced(body: str, *, frees_memory: bool = False) -> str:
     """
     return f"""#!lua{" flags=allow-oom" if frees_memory else ""}
 if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then
-  return redis.error_reply('FENCED this process does not hold the lease')
+  return redis.error_reply('{NOT_THE_OWNER}')
 end
 {body}"""
 
@@ -41,10 +43,6 @@ if head ~= ARGV[3] and head ~= ARGV[4] then
 end
 redis.call('HSET', KEYS[2], 'manifest', ARGV[2], 'head', ARGV[3])
 redis.call('HSET', KEYS[3], 'committed', 1)
-""")
-_WRITE_PIECE = fenced("""
-redis.call('HSET', KEYS[2], ARGV[2], 1)
-redis.call('SET', KEYS[3], ARGV[3])
 """)
 _DROP_PIECES = fenced(
     """
@@ -79,11 +77,16 @@ class RedisStore:
                 self._scripts[script] = client.register_script(script)
             return self._scripts[script]([model_keys.lease, *keys], [self._owner, *arguments], client)
 
+    def transact(self, transactions: Iterable[Commands]) -> None:
+        """For bulk writes, all of which a script would copy twice."""
+        with self.connection.calling() as primary:
+            transact(primary, self._owner.encode(), transactions)
+
     def acquire(self) -> bool:
-        return bool(self.run(_ACQUIRE, (), [LEASE_MS]))
+        return bool(self.run(_ACQUIRE, [self.keys.term], [LEASE_MS]))
 
     def release(self) -> None:
-        self.run(_RELEASE)
+        self.run(_RELEASE, [self.keys.term])
 
     def read_manifest(self) -> bytes | None:
         with self.connection.calling() as (client, keys):
@@ -103,8 +106,11 @@ class RedisStore:
             piece: bytes | None = client.get(keys.piece + name.encode())
             return piece
 
-    def write_piece(self, name: str, piece: bytes) -> None:
-        self.run(_WRITE_PIECE, [self.keys.pieces, self.keys.piece + name.encode()], [name, piece])
+    def write_pieces(self, pieces: Iterable[tuple[str, bytes]]) -> None:
+        keys = self.keys
+        self.transact(
+            [(b"HSET", keys.pieces, name, 1), (b"SET", keys.piece + name.encode(), piece)] for name, piece in pieces
+        )
 
     def piece_names(self) -> set[str]:
         with self.connection.calling() as (client, keys):

@@ -3,58 +3,40 @@
 import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import msgpack
 from numpy.typing import NDArray
 
 from recsys_stream.store.format import FORMAT
 from recsys_stream.store.redis import RedisStore, fenced
+from recsys_stream.store.transactions import Commands
 
-# Lua's `unpack` fails near 8,000 values, and Redis serves nobody else while a script runs.
+# Lua's `unpack` fails near 8,000 values, and Redis serves nobody else while a script or a transaction runs.
 KEYS_PER_WRITE = 1000
 FEED_ENTRIES = 2000
 
-_SET_VECTORS = """
-local function set_vectors(first_key, blob)
-  local count = #KEYS - first_key + 1
-  local size, pairs = #blob / count, {}
-  for at = 1, count do
-    pairs[2 * at - 1], pairs[2 * at] = KEYS[first_key + at - 1], string.sub(blob, (at - 1) * size + 1, at * size)
-  end
-  redis.call('MSET', unpack(pairs))
+_NOTE_CHANGE = f"""
+local function note_change(meta, changes, packed_ids)
+  local number = redis.call('HINCRBY', meta, 'changes', 1)
+  if number == 1 then redis.call('DEL', changes) end
+  redis.call('XADD', changes, 'MAXLEN', '~', {FEED_ENTRIES}, string.format('%.0f-0', number), 'items', packed_ids)
 end
 """
-# KEYS 2 to 6 of both item scripts are meta, changes, items, unavailable and trending.
-_ITEM_CHANGE = f"""
-local ids = {{}}
-for at = 7, #KEYS do ids[at - 6] = string.sub(KEYS[at], ARGV[2] + 1) end
-local number = redis.call('HINCRBY', KEYS[2], 'changes', 1)
-if number == 1 then redis.call('DEL', KEYS[3]) end
-redis.call('XADD', KEYS[3], 'MAXLEN', '~', {FEED_ENTRIES}, string.format('%.0f-0', number), 'items', cmsgpack.pack(ids))
-redis.call('SREM', KEYS[5], unpack(ids))
-"""
-_WRITE_USERS = fenced(_SET_VECTORS + "set_vectors(2, ARGV[2])")
+# It ends a transaction that Redis has had room to begin.
+_NOTE_WRITTEN = f"#!lua flags=allow-oom{_NOTE_CHANGE}note_change(KEYS[1], KEYS[2], ARGV[1])"
 _REMOVE_USERS = fenced("redis.call('DEL', unpack(KEYS, 2))", frees_memory=True)
-_WRITE_ITEMS = fenced(
-    _SET_VECTORS
-    + _ITEM_CHANGE
-    + """
-set_vectors(7, ARGV[3])
-redis.call('SADD', KEYS[4], unpack(ids))
-if #ARGV > 3 then
-  redis.call('SADD', KEYS[5], unpack(ARGV, 4))
-  redis.call('ZREM', KEYS[6], unpack(ARGV, 4))
-end
-"""
-)
+# KEYS 2 to 6 are meta, changes, items, unavailable and trending.
 _REMOVE_ITEMS = fenced(
-    _ITEM_CHANGE
+    _NOTE_CHANGE
     + """
+note_change(KEYS[2], KEYS[3], ARGV[2])
 redis.call('DEL', unpack(KEYS, 7))
-redis.call('SREM', KEYS[4], unpack(ids))
-redis.call('ZREM', KEYS[6], unpack(ids))
+redis.call('SREM', KEYS[4], unpack(ARGV, 3))
+redis.call('SREM', KEYS[5], unpack(ARGV, 3))
+redis.call('ZREM', KEYS[6], unpack(ARGV, 3))
 """,
     frees_memory=True,
 )
@@ -75,30 +57,38 @@ if #ARGV > 2 then redis.call('ZADD', KEYS[3], unpack(ARGV, 3)) end
 """)
 
 
+class Page(NamedTuple):
+    """From one to `KEYS_PER_WRITE` users or items."""
+
+    ids: Sequence[bytes]
+    vectors: NDArray[np.float32]
+    unavailable: Sequence[bytes] = ()
+
+
 class VectorWriter:
-    """Each call takes from one to `KEYS_PER_WRITE` ids."""
+    """A removal takes from one to `KEYS_PER_WRITE` ids."""
 
     def __init__(self, store: RedisStore) -> None:
         self._store, self._keys = store, store.keys
         self._version = b""
-        keys = store.keys
-        self._item_keys = [keys.meta, keys.changes, keys.items, keys.unavailable, keys.trending]
 
-    def write_users(self, ids: Sequence[bytes], vectors: NDArray[np.float32]) -> None:
-        self._store.run(_WRITE_USERS, [self._keys.user + user for user in ids], [_little_endian(vectors)])
+    def write_users(self, pages: Iterable[Page]) -> None:
+        self._store.transact([_set_all(self._keys.user, page)] for page in pages)
 
     def remove_users(self, ids: Sequence[bytes]) -> None:
         self._store.run(_REMOVE_USERS, [self._keys.user + user for user in ids])
 
-    def write_items(self, ids: Sequence[bytes], vectors: NDArray[np.float32], unavailable: Sequence[bytes]) -> None:
-        self._change_items(_WRITE_ITEMS, ids, _little_endian(vectors), *unavailable)
+    def write_items(self, pages: Iterable[Page]) -> None:
+        self._store.transact(map(self._item_commands, pages))
 
     def remove_items(self, ids: Sequence[bytes]) -> None:
-        self._change_items(_REMOVE_ITEMS, ids)
+        keys = self._keys
+        shared = [keys.meta, keys.changes, keys.items, keys.unavailable, keys.trending]
+        self._store.run(_REMOVE_ITEMS, shared + [keys.item + item for item in ids], [msgpack.encode(ids), *ids])
 
     def write_fallbacks(self, guest: NDArray[np.float32], trending: Mapping[bytes, float]) -> None:
         members: list[bytes | float] = [part for item, score in trending.items() for part in (score, item)]
-        self._store.run(_WRITE_FALLBACKS, [self._keys.guest, self._keys.trending], [_little_endian(guest), *members])
+        self._store.run(_WRITE_FALLBACKS, [self._keys.guest, self._keys.trending], [*_as_values(guest), *members])
 
     def begin(self, epoch: str, dim: int) -> None:
         # A new `feed` makes readers load their copy anew, since Redis may have lost changes that they saw.
@@ -133,9 +123,15 @@ class VectorWriter:
                 cursor, keys = client.scan(cursor or 0, start + b"*", KEYS_PER_WRITE)
             yield [key[len(start) :] for key in keys]
 
-    def _change_items(self, script: str, ids: Sequence[bytes], *arguments: bytes) -> None:
-        keys = self._item_keys + [self._keys.item + item for item in ids]
-        self._store.run(script, keys, [len(self._keys.item), *arguments])
+    def _item_commands(self, page: Page) -> Commands:
+        keys, hidden = self._keys, page.unavailable
+        return [
+            _set_all(keys.item, page),
+            (b"SADD", keys.items, *page.ids),
+            (b"SREM", keys.unavailable, *page.ids),
+            *([(b"SADD", keys.unavailable, *hidden), (b"ZREM", keys.trending, *hidden)] if hidden else []),
+            (b"EVAL", _NOTE_WRITTEN, 2, keys.meta, keys.changes, msgpack.encode(page.ids)),
+        ]
 
     def _write_meta(self, **fields: str | int) -> None:
         version, values = secrets.token_hex(4).encode(), [part for field in fields.items() for part in field]
@@ -143,5 +139,11 @@ class VectorWriter:
         self._version = version
 
 
-def _little_endian(vectors: NDArray[np.float32]) -> bytes:
-    return vectors.astype("<f4", copy=False).tobytes()
+def _set_all(start: bytes, page: Page) -> tuple[bytes, ...]:
+    command = [b"MSET"] * (1 + 2 * len(page.ids))
+    command[1::2], command[2::2] = [start + name for name in page.ids], _as_values(page.vectors)
+    return tuple(command)
+
+
+def _as_values(vectors: NDArray[np.float32]) -> list[bytes]:
+    return list(vectors.astype("<f4", copy=False).view(f"V{vectors[0].nbytes}").ravel().tolist())

@@ -4,20 +4,12 @@ from recsys_stream.jit import routine, step
 from recsys_stream.model.layout import Model
 from recsys_stream.model.ranker.records import NEIGHBOUR_SLOTS
 from recsys_stream.model.simd import first_lane_of, largest, load
-from recsys_stream.model.table import Record, at, edit_beside, prefetch
+from recsys_stream.model.table import Record, at, edit_beside
 
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
 BACKWARD_SHARE = 0.5  # what came before an item counts for less than what followed it
 INHERITED_SHARE = 0.5  # of the evicted weight, without which no newcomer would last among the settled
 INSPECT_EVERY = 8  # events, so that a removed item gives up its slot in time
-
-
-@step
-def load_early(model: Model, target: int) -> None:
-    trail = model.scratch.trail
-    prefetch(model.neighbours, target)
-    for place in range(min(trail.length, PAIRED_ITEMS)):
-        prefetch(model.neighbours, trail.item[place])
 
 
 @routine

@@ -29,8 +29,8 @@ from recsys_stream.model.table import Field, record, table
 # Of the item's features, and all logged. A shop without features never computes these.
 TRAITS = 8
 PLAIN_SIGNALS = LIKE_TASTE + 1
-FAMILY_90_DAYS, FAMILY_14_DAYS, FAMILY_12_HOURS, FAMILY_7_DAYS, TRAIT_TASTE = range(PLAIN_SIGNALS, PLAIN_SIGNALS + 5)
-SIGNALS = TRAIT_TASTE + TRAITS
+FAMILY_90_DAYS, FAMILY_14_DAYS, FAMILY_7_DAYS, TRAIT_TASTE = range(PLAIN_SIGNALS, PLAIN_SIGNALS + 4)
+SIGNALS = TRAIT_TASTE + TRAITS  # keep it a multiple of 16, or vector code falls apart into scalars
 LOGGED = [*range(IS_OWN), *range(PLAIN_SIGNALS, SIGNALS)]
 HIDDEN = 32
 # Below a row of weights for each signal, the network's matrix has these.

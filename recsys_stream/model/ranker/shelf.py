@@ -1,4 +1,4 @@
-"""What sells right now: a ring of the distinct items of the latest events, as bytes that one sweep scores."""
+"""What sells right now: a ring of the distinct items of the latest events, as coarse codes that one sweep scores."""
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model import codes, negatives, registry
@@ -23,8 +23,7 @@ def stock(model: Model, row: int) -> None:
     block, lane = edit_beside(model.shelf, 1 + activity.shelf_place // LANES), activity.shelf_place % LANES
     block.item[lane] = stored
     block.offset[lane] = negatives.appeal(model, item) * negatives.APPEAL_WEIGHT - negatives.NEVER
-    codes.encode(model.scratch.coded, load(item.vector))
-    codes.put(block, lane, model.scratch.coded)
+    codes.put(block, lane, load(item.vector), model.scratch.coded)
 
 
 @step
