@@ -16,7 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Compiled code never allocates, so it runs without numba's reference counting.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # numba names a record type in symbols by a counter that differs between processes, so cached code
 # for two vector widths could share a symbol. A digest of the layout cannot.
@@ -79,17 +79,25 @@ class _KernelCompiler(numba.core.compiler.Compiler):  # type: ignore[misc]
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call, and keep the result on disk."""
-    compiled = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS)(function)
+    """Compile on first call, and keep the result on disk. Other threads run meanwhile."""
+    return cast(Function, _cached(numba.njit(pipeline_class=_KernelCompiler, nogil=True, **_OPTIONS)(function)))
+
+
+def brief_kernel(function: Function) -> Function:
+    """One that keeps the GIL, since getting it back could take longer than its work."""
+    return cast(Function, _cached(numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS)(function)))
+
+
+def _cached(compiled: Any) -> Any:
     try:
         compiled.enable_caching()
     except RuntimeError:
         _warn_of_no_cache()
-        return cast(Function, compiled)
+        return compiled
     # numba's own stamp covers one file, and would miss a change to a step in another.
     index = compiled._cache._cache_file
     index._source_stamp = (index._source_stamp, _compiled_sources(), numba.config.BOUNDSCHECK)
-    return cast(Function, compiled)
+    return compiled
 
 
 class _UnoptimisedLibrary(JITCodeLibrary):  # type: ignore[misc]

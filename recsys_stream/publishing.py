@@ -127,4 +127,6 @@ class Publication:
             self.vectors_written += len(ids)
             if names is engine.users:
                 return Page(ids, engine.user_vectors(rows))
-            return Page(ids, engine.item_vectors(rows), [ids[place] for place in np.flatnonzero(engine.unavailable(rows))])
+            return Page(
+                ids, engine.item_vectors(rows), [ids[place] for place in np.flatnonzero(engine.unavailable(rows))]
+            )

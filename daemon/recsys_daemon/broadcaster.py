@@ -22,6 +22,7 @@ IDLE_SECONDS = 0.25
 WAITING_SECONDS = 0.05
 RETRY_SECONDS = 0.5
 BACKLOG_TIME_SHARE = 0.1
+FALLBACKS_SECONDS, FALLBACKS_TIME_SHARE = 1.0, 0.02
 
 # The sweep earns the keys that it writes, so a quiet shop does not keep Redis busy.
 SWEPT_PER_EVENT, SWEPT_PER_SECOND, MOST_SWEPT_PER_SECOND = 5, 2000, 20_000
@@ -48,7 +49,7 @@ class Broadcaster:
                 broadcast, self._broadcast = self._broadcast or self._begin(), None
                 if broadcast:
                     try:
-                        self._turn(broadcast)
+                        self._turn(broadcast, ending)
                         self._broadcast = broadcast
                     except FullError:
                         self._remove_until_there_is_room(broadcast.publication, ending)
@@ -90,7 +91,7 @@ class Broadcaster:
             return _Broadcast(self._durable, writer)
         return None
 
-    def _turn(self, broadcast: "_Broadcast") -> None:
+    def _turn(self, broadcast: "_Broadcast", ending: threading.Event) -> None:
         self.news.clear()
         started, written = time.monotonic(), broadcast.publication.vectors_written
         if broadcast.check_due.ready() and not broadcast.writer.is_intact():
@@ -104,7 +105,7 @@ class Broadcaster:
         is_urgent = next(broadcast.background)
         self._vitals.totals["vectors_published"] += broadcast.publication.vectors_written - written
         if self._vitals.in_backlog:
-            time.sleep(min(max((time.monotonic() - started) / BACKLOG_TIME_SHARE, COALESCE_SECONDS), IDLE_SECONDS))
+            ending.wait(min(max((time.monotonic() - started) / BACKLOG_TIME_SHARE, COALESCE_SECONDS), IDLE_SECONDS))
         elif was_all and not is_urgent:
             time.sleep(COALESCE_SECONDS)
             self.news.wait(KEYS_PER_WRITE / MOST_SWEPT_PER_SECOND if broadcast.sweeping else IDLE_SECONDS)
@@ -116,7 +117,7 @@ class _Broadcast:
     def __init__(self, durable: Durable, writer: VectorWriter) -> None:
         self._durable, self.writer = durable, writer
         self.publication = Publication(durable.engine, writer)
-        self.check_due, self._fallbacks_due = Throttle(1), Throttle(1)
+        self.check_due, self._fallbacks_due = Throttle(1), 0.0
         self.sweeping = False
         self.background = self._sweep()
         self._announced: Positions | None = None
@@ -124,9 +125,12 @@ class _Broadcast:
         self._fallbacks_at: Positions | None = None
 
     def send_fallbacks(self) -> None:
-        if self._fallbacks_at != self._durable.positions and self._fallbacks_due.ready():
+        started = time.monotonic()
+        if self._fallbacks_at != self._durable.positions and started >= self._fallbacks_due:
             self._fallbacks_at = self._durable.positions
             self.publication.send_fallbacks()
+            # In a backlog, the search for what is trending first has to take in most of the catalogue.
+            self._fallbacks_due = started + max((time.monotonic() - started) / FALLBACKS_TIME_SHARE, FALLBACKS_SECONDS)
 
     def send_fresh(self, learning_to: Positions) -> bool:
         """Returns whether nothing fresh is left."""

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Iterator
 
 from recsys_daemon.vitals import Vitals
 from recsys_stream.errors import CheckpointError
@@ -20,7 +21,9 @@ EVERY_SECONDS = 1.0
 IDLE_SECONDS = 10.0  # the rolling copy goes on with no events, which gives erasure its deadline
 LONGEST_SECONDS = 60.0
 TIME_SHARE = 0.1
-MOST_HEAD_STARTS, QUICKLY_COPIED_BYTES = 3, 8 << 20
+USUAL_BYTES_PER_SECOND = 1e9
+REST_SECONDS = 0.002
+MOST_HEAD_STARTS, QUICKLY_COPIED_BYTES = 8, 4 << 20
 ALWAYS_COPIED_BYTES = 64 << 20
 
 
@@ -32,19 +35,27 @@ class Checkpointer:
         )  # the learner is inside from a batch's first event until its positions are set
         self.overtaken = False
         self._in_doubt: Manifest | None = None
+        self._ending = threading.Event()
+        self._rested = 0.0
 
     def keep_writing(self, ending: threading.Event) -> None:
-        pause = EVERY_SECONDS
+        self._ending, pause = ending, EVERY_SECONDS
         while not ending.wait(pause):
-            started = time.monotonic()
+            pause = EVERY_SECONDS
+            if self._vitals.in_backlog and not self._is_worth_a_pause():
+                continue
+            started, self._rested = time.monotonic(), 0.0
             with self._vitals.riding_out("checkpointing"):
                 self.write(if_due=True)
-            failed = "checkpointing" in self._vitals.outages
-            pause = (
-                EVERY_SECONDS
-                if failed
-                else min(max((time.monotonic() - started) / TIME_SHARE, EVERY_SECONDS), LONGEST_SECONDS)
-            )
+                pause = min(max((time.monotonic() - started - self._rested) / TIME_SHARE, pause), LONGEST_SECONDS)
+
+    def _is_worth_a_pause(self) -> bool:
+        """In a backlog a growing model changes most of its rows, so the last checkpoint says little of the next."""
+        durable = self._durable
+        with durable.engine.still:
+            size = 2 * durable.engine.state.unsaved_bytes()
+        age = _age(durable.manifest) if durable.manifest else LONGEST_SECONDS
+        return age >= LONGEST_SECONDS or size <= age * TIME_SHARE * USUAL_BYTES_PER_SECOND
 
     def write(self, if_due: bool = False) -> None:
         durable, store = self._durable, self._store
@@ -56,23 +67,20 @@ class Checkpointer:
         taken: list[Snapshot] = []
         try:
             # 2. Write most rows while learning goes on. One that changes meanwhile is marked, and written again.
-            for _ in range(0 if self._vitals.in_backlog else MOST_HEAD_STARTS):
-                with durable.engine.still:
-                    if previous and durable.engine.state.unsaved_bytes() <= QUICKLY_COPIED_BYTES:
-                        break
+            while self._gains_from_a_head_start(previous, taken):
                 taken.append(self._snapshot(previous))
-                self._write_pieces(taken[-1])
+                self._write_pieces(taken[-1], gently=True)
                 previous = taken[-1].manifest
             with contextlib.ExitStack() as learner_held:
                 # 3. Between two batches, choose the rest. Copy it so that learning can go on, if memory allows.
                 learner_held.enter_context(self.between_batches)
-                taken.append(last := self._snapshot(previous))
-                if last.size <= max(
-                    ALWAYS_COPIED_BYTES, sum(rows.nbytes for rows in last.contents.arrays.values()) // 5
-                ):
+                taken.append(last := self._snapshot(previous, rolls=not taken))
+                model_bytes = sum(rows.nbytes for rows in last.contents.arrays.values())
+                goes_on = last.size <= max(ALWAYS_COPIED_BYTES, model_bytes // 8)
+                if goes_on:
                     last.copy()
                     learner_held.close()
-                self._write_pieces(last)
+                self._write_pieces(last, gently=goes_on)
             # 4. Swap the manifest. As with each piece, the store refuses unless the lease is ours.
             self._in_doubt = last.manifest
             store.commit(last.manifest.encode(), last.manifest.head, head)
@@ -84,14 +92,27 @@ class Checkpointer:
         durable.manifest, self._in_doubt = last.manifest, None
         self._vitals.committed_positions = last.manifest.positions
 
-    def _snapshot(self, previous: Manifest | None) -> Snapshot:
+    def _gains_from_a_head_start(self, previous: Manifest | None, taken: list[Snapshot]) -> bool:
+        if self._vitals.in_backlog or len(taken) == MOST_HEAD_STARTS:
+            return False
+        with self._durable.engine.still:
+            return previous is None or self._durable.engine.state.unsaved_bytes() > QUICKLY_COPIED_BYTES
+
+    def _snapshot(self, previous: Manifest | None, rolls: bool = True) -> Snapshot:
         with self._durable.engine.still:
             contents = self._durable.contents()
-        return Snapshot(contents, previous, self._durable.next_sequence())
+        return Snapshot(contents, previous, self._durable.next_sequence(), rolls)
 
-    def _write_pieces(self, snapshot: Snapshot) -> None:
-        self._store.write_pieces(snapshot.pieces())
+    def _write_pieces(self, snapshot: Snapshot, gently: bool) -> None:
+        self._store.write_pieces(self._with_rests(snapshot.pieces()) if gently else snapshot.pieces())
         self._vitals.totals["checkpoint_bytes"] += snapshot.size
+
+    def _with_rests(self, pieces: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+        """At full speed, this thread and a Redis beside it would leave requests no core."""
+        for piece in pieces:
+            yield piece
+            self._ending.wait(REST_SECONDS)
+            self._rested += REST_SECONDS
 
     def _to_build_on(self, head: str | None) -> Manifest | None:
         """Our last checkpoint if the store has it whole, and None if everything must be written."""

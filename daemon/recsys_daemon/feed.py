@@ -17,6 +17,7 @@ from recsys_stream.sources.base import Delivery, GapError, Positions, Source, St
 log = logging.getLogger(__name__)
 
 QUEUED_BATCHES = 4
+GATHER_SECONDS = 0.01  # a fetch costs as much as a thousand events, and takes the GIL from requests
 RETRY_SECONDS = 1.0
 HALTED_RETRY_SECONDS = 5.0
 
@@ -46,6 +47,8 @@ class Feed:
                         delivery.batch.skip_between(first, last + 1)
                     self._rejections.handle(delivery)
                     self._put(delivery, ending)
+                    if self._options.kafka and not self._vitals.lag and not self._options.until_end:
+                        ending.wait(GATHER_SECONDS)
                 if not reached_end and self._source.at_end():
                     reached_end = True
                     self._put(None, ending)

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
 FLUSH_SECONDS = 0.2
+UPKEEP_SECONDS, BACKLOG_UPKEEP_SECONDS = 0.25, 0.02
 BACKLOG_REPORT_SECONDS, LIVE_REPORT_SECONDS = 5, 60
 
 
@@ -50,6 +51,7 @@ class Leader:
         start = Start(self._options.start, engine.learned_until)
         feed = Feed(self._options, engine.codes, self._durable.positions, start, vitals)
         reading = self._spawn("feed", feed.keep_reading)
+        self._spawn("upkeep", self._keep_ahead)
         writers = [self._spawn("checkpoints", self._checkpointer.keep_writing)]
         if self._broadcaster:
             writers.append(self._spawn("publishing", self._broadcaster.keep_publishing))
@@ -70,6 +72,15 @@ class Leader:
 
     def _spawn(self, name: str, work: Callable[[threading.Event], None]) -> threading.Thread:
         return self._vitals.spawn(name, functools.partial(work, self._ending))
+
+    def _keep_ahead(self, ending: threading.Event) -> None:
+        """Does on another core what would otherwise hold up the learner."""
+        engine, searchable = self._durable.engine, None
+        while not ending.wait(BACKLOG_UPKEEP_SECONDS if self._vitals.in_backlog else UPKEEP_SECONDS):
+            engine.state.claim_ahead()
+            if not self._vitals.in_backlog and searchable is not self._durable.positions:
+                searchable = self._durable.positions
+                engine.prepare_for_search()
 
     def _is_leader(self) -> bool:
         return self._lease.held and not self._checkpointer.overtaken and self._vitals.failure is None
@@ -106,12 +117,12 @@ class Leader:
         self._vitals.rest()  # a large checkpoint holds the learner for as long as it takes to write
         with self._checkpointer.between_batches:
             self._vitals.beat()
-            self._vitals.longest_pause = max(self._vitals.longest_pause, time.time() - taken_up)
             if delivery.rehearsal:
                 durable.engine.learn(delivery.batch, rehearsal=True)
             else:
                 self._vitals.quality.learn(self._model, delivery.batch)
             durable.positions = positions
+        self._vitals.longest_pause = max(self._vitals.longest_pause, time.time() - taken_up)
         # A file's rows have no time of arrival, so theirs is when they were taken up.
         arrived = int(delivery.batch.rows["received"][:1].sum()) / 1000 or taken_up
         if self._broadcaster:

@@ -39,6 +39,7 @@ def warm_up(model: Recommender) -> None:
     model.explain("", recent=[""], exclude=[""], exclude_seen=True, method="factors")
     model.knows("")
     model.titles([""])
+    engine.prepare_for_search()
     nothing = from_messages([], engine.codes)
     with engine.still:
         for kernel in (events.learn_interactions, events.learn_catalogue):

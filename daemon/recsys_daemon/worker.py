@@ -118,6 +118,7 @@ class Worker:
             durable = Durable.load(store, self._options.model)
             self._vitals.adopt(durable)
             self._has_strayed = False
+        durable.engine.prepare_for_search()
         return durable
 
 

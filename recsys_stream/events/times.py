@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import SettingsError
 from recsys_stream.events.schema import epoch_number
-from recsys_stream.jit import kernel
+from recsys_stream.jit import brief_kernel, kernel
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
@@ -21,7 +21,7 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _NUMBER_TYPES = {int, float, type(None)}
 
 
-@kernel
+@brief_kernel
 def to_millis(stamp: float) -> int:
     """Tell the unit by size: from 1973 on, seconds, ms, µs and ns do not overlap."""
     if not 0 <= stamp < 1e20:

@@ -13,6 +13,8 @@ HOURS_12, DAYS_7, DAYS_60, NEWCOMERS = range(4)  # the last counts users who had
 FADING = [-math.log(2) / (days * DAY_MS / 1000) for days in (0.5, 7, 60, 7)]
 TREND_PER_SECOND = -FADING[DAYS_7]
 
+AUDIENCE_WORDS = 2
+
 ACTIVITY = record(
     ("counts", "f4", 4),  # as of `counted_at`
     ("counted_at", "i4"),
@@ -21,6 +23,7 @@ ACTIVITY = record(
     ("repeats", "f4"),
     ("last_event", "i8"),  # the number of events learned by then
     ("shelf_place", "i4"),  # where the ranker last put it
+    ("audience", "i8", AUDIENCE_WORDS),  # a Bloom filter of the rows of the users who have had it
 )
 
 

@@ -109,6 +109,8 @@ def _link(model: Model, row: Row, text: Bytes) -> None:
     else:
         if alias.events:
             history.merge(model, user, alias)
+            for place in range(model.scratch.trail.length):
+                history.join_audience(model, account, model.scratch.trail.item[place])
         reservoir.hand_over(model, number, account)
         if not user.taste:
             user.taste, alias.taste = alias.taste, 0

@@ -2,7 +2,7 @@
 
 from recsys_stream.events.hashing import scramble
 from recsys_stream.events.times import DAY_MS, NO_TIME
-from recsys_stream.jit import kernel, step
+from recsys_stream.jit import brief_kernel, step
 from recsys_stream.model.layout import Model
 from recsys_stream.model.table import Record
 
@@ -26,7 +26,7 @@ def time_of(clock: Record, time: int) -> int:
     return int(clock.now if time == NO_TIME else clock.now - (clock.latest - time) // 1000)
 
 
-@kernel
+@brief_kernel
 def date_of(millis: int) -> int:
     """Calendar time in seconds, shifted so that 1970 to 2085 fits 32 bits. Histories keep this."""
     return min(max(millis, 0) // 1000 - _DATE_ZERO, 2**31 - 1)

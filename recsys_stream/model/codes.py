@@ -91,7 +91,9 @@ def _word_dots(_: Any, block: Any, words: Any) -> Any:
             return sums
 
         def coarse(group: int) -> Any:
-            return builder.add(sum_up(group, 0, _LOW_HALVES), builder.ashr(sum_up(group, height, ~_LOW_HALVES), _SUMS(4)))
+            return builder.add(
+                sum_up(group, 0, _LOW_HALVES), builder.ashr(sum_up(group, height, ~_LOW_HALVES), _SUMS(4))
+            )
 
         sums = [coarse(group) if height < words.shape[0] else sum_up(group, 0, -1) for group in range(groups)]
         while len(sums) > 1:

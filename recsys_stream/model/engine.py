@@ -10,10 +10,20 @@ from numpy.typing import NDArray
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.schema import CLICK, DISLIKE, LOW_RATING
 from recsys_stream.events.times import NO_TIME, parse_seconds
-from recsys_stream.model import events, search
+from recsys_stream.model import events, search, sketch
 from recsys_stream.model.activity import FADING, NEWCOMERS
 from recsys_stream.model.capacity import row_caps
-from recsys_stream.model.layout import ALIAS, HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED, UNAVAILABLE, model_layout
+from recsys_stream.model.layout import (
+    ALIAS,
+    BLOCK_ITEMS,
+    HEAD_ITEMS,
+    LOGISTIC,
+    RATED,
+    SOFTMAX,
+    SQUARED,
+    UNAVAILABLE,
+    model_layout,
+)
 from recsys_stream.model.names import Names, PublishedNames
 from recsys_stream.model.profile import FIRST_BLEND
 from recsys_stream.model.ranker.records import LOGGED
@@ -25,6 +35,7 @@ from recsys_stream.model.state import State
 from recsys_stream.model.turnstile import Turnstile
 
 OBJECTIVES = {"softmax": SOFTMAX, "logistic": LOGISTIC, "squared": SQUARED, "ratings": RATED}
+_BLOCKS_PER_TURN = 256
 
 
 class Engine:
@@ -77,6 +88,13 @@ class Engine:
             )
             with self.still:
                 done = kernel(self.model, rows, batch.facts, batch.text, done, self.still.pause)
+
+    def prepare_for_search(self) -> None:
+        """Do now, a little at a time, what the next search would do at once. It holds the model still itself."""
+        blocks = -(-self.items.extent() // BLOCK_ITEMS)
+        for first in range(0, blocks, _BLOCKS_PER_TURN):
+            with self.still:
+                sketch.catch_up(self.model, first, min(first + _BLOCKS_PER_TURN, blocks))
 
     @property
     def learned_until(self) -> int:

@@ -117,8 +117,9 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     if objective.observe(model, user, example, date, in_basket):
         reservoir.offer(model, user, example)
         if model.settings.weights[example.kind] > 0:
-            _count(model, user, item_row, time_of(model.clock, row.time), date, in_basket)
+            _count(model, user_row, item_row, time_of(model.clock, row.time), date, in_basket)
     history.append(model, user, item_row, date, int(example.kind), in_basket, rating)
+    history.join_audience(model, user_row, item_row)
     user.stamp = stamp
     if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
         user.flags |= REGULAR
@@ -131,7 +132,7 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
 
 
 @step
-def _count(model: Model, user: Record, row: int, time: int, date: int, in_basket: bool) -> None:
+def _count(model: Model, user: int, row: int, time: int, date: int, in_basket: bool) -> None:
     item = edit(model.items.rows, row)
     item.popularity = add_logs(item.popularity, time * GROWTH_PER_SECOND)
     last_had = history.last_date_of(model, user, row, REPEAT_EVENTS)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.events.facts import ATTRIBUTE, FEATURE, RANGE, TITLE
-from recsys_stream.jit import kernel, routine, step
+from recsys_stream.jit import brief_kernel, routine, step
 from recsys_stream.model.layout import DESCRIBED, UNAVAILABLE, Model
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.table import Record, at
@@ -70,7 +70,7 @@ def _matches(request: Record, clause: Record, token: Record) -> bool:
     return found
 
 
-@kernel
+@brief_kernel
 def first_values(model: Model, rows: RowNumbers, field: int, values: NDArray[np.int64]) -> None:
     """Each item's first value for a field, or 0."""
     store = model.item_facts
@@ -83,7 +83,7 @@ def first_values(model: Model, rows: RowNumbers, field: int, values: NDArray[np.
             number = at(store.lists, number).next
 
 
-@kernel
+@brief_kernel
 def title_tokens(model: Model, rows: RowNumbers, tokens: RowNumbers) -> None:
     store = model.item_facts
     for place in range(len(rows)):

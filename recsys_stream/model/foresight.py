@@ -8,7 +8,6 @@ from recsys_stream.events.batch import Rows
 from recsys_stream.jit import by_layout, step
 from recsys_stream.model import index
 from recsys_stream.model.layout import CHUNK_EVENTS, CONTEXT_ITEMS, FORESEEN_EVENTS, Model
-from recsys_stream.model.ranker.neighbours import PAIRED_ITEMS
 from recsys_stream.model.table import Record, at, prefetch, prefetch_element, prefetch_to_edit
 
 
@@ -50,7 +49,6 @@ def look_ahead(model: Model, rows: Rows, number: int) -> None:
 def _load_context(model: Model, number: int) -> None:
     """A user who also had the event before has all of this in the cache."""
     near, coming = guess(model, number + 2), guess(model, number + 1)
-    prefetch_to_edit(model.neighbours, coming.item)
     if near.user != coming.user:
         user = at(model.users.rows, near.user)
         prefetch(model.history, at(model.history, user.history).next)
@@ -61,10 +59,7 @@ def _load_context(model: Model, number: int) -> None:
         prefetch(model.history, older.next)
         for place in range(min(user.events, CONTEXT_ITEMS, filled + CHUNK_EVENTS)):
             slot = filled - 1 - place
-            item = newest.item[slot] if slot >= 0 else older.item[slot + CHUNK_EVENTS]
-            prefetch_to_edit(model.items.rows, item)
-            if place < PAIRED_ITEMS:
-                prefetch_to_edit(model.neighbours, item)
+            prefetch_to_edit(model.items.rows, newest.item[slot] if slot >= 0 else older.item[slot + CHUNK_EVENTS])
 
 
 @step

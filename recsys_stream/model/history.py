@@ -1,9 +1,10 @@
 """Each user's events, in linked chunks of one cache line, and the trail that they are read into."""
 
 from recsys_stream.jit import routine, step
+from recsys_stream.model.activity import AUDIENCE_WORDS
 from recsys_stream.model.layout import CHUNK_EVENTS, HISTORY_EVENTS, IN_BASKET, TRAIL_LENGTH, TRIM_EVERY, Model
 from recsys_stream.model.simd import first_lane_of
-from recsys_stream.model.table import Record, allocate, at, edit, prefetch, release_chain
+from recsys_stream.model.table import Record, allocate, at, edit, edit_beside, prefetch, release_chain
 
 _MOST_COUNTED = 2**30 // TRIM_EVERY * TRIM_EVERY
 # An event this much older than its user's latest is put in its place, so that a backfill does not pass for news.
@@ -50,7 +51,7 @@ def _write(model: Model, user: Record, item: int, time: int, kind: int, rating: 
 
 @routine
 def merge(model: Model, user: Record, other: Record) -> None:
-    """Move the other's events to the user, and put all in time order."""
+    """Move the other's events to the user, and put all in time order. They are left in the trail."""
     trail = begin_trail(model)
     for owner in (user, other):
         read_history(model, owner, TRAIL_LENGTH)
@@ -127,9 +128,24 @@ def _read_from(model: Model, number: int, filled: int, most: int) -> None:
 
 
 @step
-def last_date_of(model: Model, user: Record, item: int, most: int) -> int:
+def _audience_bit(user: int) -> tuple[int, int]:
+    return user >> 6 & (AUDIENCE_WORDS - 1), 1 << (user & 63)
+
+
+@step
+def join_audience(model: Model, user: int, item: int) -> None:
+    """Call for each item that enters a user's history."""
+    word, bit = _audience_bit(user)
+    edit_beside(model.activity, item).audience[word] |= bit
+
+
+@step
+def last_date_of(model: Model, user: int, item: int, most: int) -> int:
     """When the user last had the item, among about their `most` newest events. NEVER if they did not."""
-    number, generation = user.history, at(model.items.rows, item).generation
+    word, bit = _audience_bit(user)
+    if not at(model.activity, item).audience[word] & bit:  # most items have few users, and this saves the walk
+        return NEVER
+    number, generation = at(model.users.rows, user).history, at(model.items.rows, item).generation
     while number and most > 0:
         chunk = at(model.history, number)
         if first_lane_of(chunk.item, item) < CHUNK_EVENTS:

@@ -157,7 +157,9 @@ def model_layout(factors: int, softmax: bool) -> np.dtype[Any]:
     # Whatever has a vector and a bias that gradients move.
     trained: tuple[Field, ...] = (("bias", "f4"), ("squares", "f4"))
     described: tuple[Field, ...] = (("facts", "i4"), ("described_at", "i4"))  # a date, as `clock.date_of`
-    item = record(vector, *IDENTITY, *trained, ("popularity", "f8"), ("in_window", "i4"), ("bias_squares", "f4"))
+    # Besides its vector, an item fills exactly one cache line, as does a user.
+    own: tuple[Field, ...] = (("in_window", "i4"), ("neighbours", "i4")) if softmax else (("bias_squares", "f4"),)
+    item = record(vector, *IDENTITY, *trained, ("popularity", "f8"), *own)
     part = record(
         vector, *trained, ("bias_squares", "f4"), ("next", "i4"), *described, ("burst", "f4"), ("burst_at", "i4")
     )

@@ -9,6 +9,7 @@ from recsys_stream.model import facts, outbox, recent_keys, registry
 from recsys_stream.model.clock import time_of
 from recsys_stream.model.layout import ALIAS, DESCRIBED, SOFTMAX, UNAVAILABLE, WAS_DELETED, Model
 from recsys_stream.model.popularity import GROWTH_PER_SECOND, UNSEEN
+from recsys_stream.model.ranker import neighbours
 from recsys_stream.model.sgd import fill_at_random
 from recsys_stream.model.table import Record, Table, at, clear, edit, release, release_chain
 from recsys_stream.model.textbook import FIRST_LENGTH
@@ -134,7 +135,7 @@ def _clear_beside(table: Table, number: int) -> None:
 
 @step
 def _clear_rankers_rows(model: Model, number: int) -> None:
-    _clear_beside(model.neighbours, number)
+    neighbours.drop(model, number)
     _clear_beside(model.traits, number)
 
 

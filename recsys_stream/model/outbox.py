@@ -1,6 +1,6 @@
 """What the publisher has yet to be told. It is not saved: after a restore, everything is published anew."""
 
-from recsys_stream.jit import kernel, step
+from recsys_stream.jit import brief_kernel, step
 from recsys_stream.model.registry import SPELLING, Registry, RowNumbers, spell
 from recsys_stream.model.table import Record, at, record, table
 
@@ -41,7 +41,7 @@ def enqueue(outbox: Record, row: int) -> None:
         outbox.last = row
 
 
-@kernel
+@brief_kernel
 def dequeue(outbox: Record, rows: RowNumbers) -> int:
     count = 0
     while outbox.first and count < len(rows):

@@ -1,14 +1,14 @@
 """What a rating says, on a scale that nobody has told us."""
 
 from recsys_stream.events.schema import LOW_RATING, MIDDLE_RATING, RATING
-from recsys_stream.jit import kernel, routine, step
+from recsys_stream.jit import brief_kernel, routine, step
 from recsys_stream.model.table import Record
 
 # Out of five stars, 4 and 5 are high and 1 and 2 low. A mean above that scale's moves both lines up.
 LEAST_HIGH, HIGH_SHARE_OF_MEAN, LOW_SHARE_OF_HIGH = 3.5, 0.8, 0.65
 
 
-@kernel
+@brief_kernel
 def high_rating(mean: float) -> float:
     return max(LEAST_HIGH, HIGH_SHARE_OF_MEAN * mean)
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.events.hashing import Bytes, hash_text
 from recsys_stream.events.schema import MAX_ID_BYTES
-from recsys_stream.jit import kernel, routine, step
+from recsys_stream.jit import brief_kernel, kernel, routine, step
 from recsys_stream.model import index
 from recsys_stream.model.table import Field, Record, allocate, at, edit, record, release, release_chain, table
 
@@ -23,8 +23,8 @@ SPELLING = record(("size", "i2"), ("text", "u1", MAX_ID_BYTES))
 # What every row of a registry has.
 IDENTITY: tuple[Field, ...] = (
     ("name", NAME),
-    ("touched", "i8"),  # the number of its latest event
-    ("seen", "i4"),  # the clock at that event
+    ("seen", "i4"),  # the clock at its latest event
+    ("touched", "i8"),  # the number of that event
     ("next", "i4"),
     ("generation", "u2"),  # counts the row's reuses, so that a stored reference can be told to be stale
     ("flags", "u2"),
@@ -128,12 +128,12 @@ def resolve(registry: Registry, stored: int) -> int:
     return row if at(registry.rows, row).generation == stored >> 32 else 0
 
 
-@kernel
+@brief_kernel
 def find_one(registry: Registry, text: Any) -> int:
     return find(registry, hash_text(text, 0, len(text)), text, 0, len(text))
 
 
-@kernel
+@brief_kernel
 def find_all(registry: Registry, text: Bytes, bounds: NDArray[np.int64], rows: RowNumbers) -> None:
     for number in range(len(rows)):
         start, size = bounds[number], bounds[number + 1] - bounds[number]
@@ -150,7 +150,7 @@ def spell_all(registry: Registry, rows: RowNumbers, text: Bytes, bounds: NDArray
         bounds[number + 1] = bounds[number] + registry.name.size
 
 
-@kernel
+@brief_kernel
 def spell_apart(registry: Registry, rows: RowNumbers, text: Bytes) -> int:
     """With 0xFF, which no UTF-8 text holds, between the ids. Returns the length."""
     end = -1

@@ -6,7 +6,7 @@ from recsys_stream.model.clock import date_of, draw_below
 from recsys_stream.model.layout import DESCRIBED, REGULAR, Model
 from recsys_stream.model.members import remove_item, remove_user
 from recsys_stream.model.registry import MOST_SPILLS, Registry
-from recsys_stream.model.table import Record, at, spare
+from recsys_stream.model.table import Record, at, prefetch, spare
 
 LAPS_PER_LIMIT = 32  # so an id outstays its idle limit by a 32nd at most
 MOST_ROWS_PER_EVENT = 512
@@ -85,7 +85,7 @@ def retire_idle(model: Model) -> None:
         row = _turn(model.users, model.user_sweep)
         user = at(model.users.rows, row)
         limit = settings.user_idle if user.flags & REGULAR else min(settings.user_idle, settings.visitor_idle)
-        if user.name.size and now - user.seen > limit:
+        if (user.name.size > 0) & (now - user.seen > limit):
             taste = at(model.tastes, user.taste)
             if not taste.facts or today - taste.described_at > limit:
                 remove_user(model, row)
@@ -111,6 +111,7 @@ def _rows_due(model: Model, ids: Registry, sweep: Record, limit: int) -> int:
 @step
 def _turn(ids: Registry, sweep: Record) -> int:
     sweep.hand = sweep.hand + 1 if sweep.hand + 1 < ids.rows.extent.used else 1
+    prefetch(ids.rows, sweep.hand + 32)
     return int(sweep.hand)
 
 

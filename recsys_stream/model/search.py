@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 from recsys_stream.events.batch import Rows
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CART, CLICK, PURCHASE
-from recsys_stream.jit import by_layout, kernel, routine, step
+from recsys_stream.jit import brief_kernel, by_layout, kernel, routine, step
 from recsys_stream.model import codes, facts, features, filters, history, members, objective, sketch, textbook
 from recsys_stream.model.activity import TREND_PER_SECOND, trend
 from recsys_stream.model.layout import BLOCK_ITEMS, HAS_FEATURES, SOFTMAX, Model
 from recsys_stream.model.profile import WIDE_EVENTS
+from recsys_stream.model.ranker import neighbours
 from recsys_stream.model.reasons import LIKE, TRENDING, own_reason
 from recsys_stream.model.registry import RowNumbers
 from recsys_stream.model.simd import dot, filled, inverse_length, largest, load, store, unit
@@ -46,7 +47,7 @@ def user_vectors(model: Model, users: RowNumbers, vectors: Floats) -> None:
             vectors[number, factors + 1], vectors[number, factors + 2] = query.bias_weight, query.constant
 
 
-@kernel
+@brief_kernel
 def open_request(
     model: Model, user: int, recent: RowNumbers, cart: RowNumbers, context: Rows, text: Bytes, now: int, most: int
 ) -> int:
@@ -67,14 +68,14 @@ def open_request(
     return int(unlearned)
 
 
-@kernel
+@brief_kernel
 def is_guest(model: Model) -> bool:
     """Whether nothing is known of whom the open request is for."""
     scratch = model.scratch
     return not (scratch.trail.length or scratch.user_parts.length or scratch.context_parts.length)
 
 
-@kernel
+@brief_kernel
 def ask_for_popular(model: Model) -> None:
     query = model.scratch.query
     store(query.vector, filled(query.vector, 0))
@@ -82,12 +83,12 @@ def ask_for_popular(model: Model) -> None:
     query.constant = -model.clock.now * TREND_PER_SECOND
 
 
-@kernel
+@brief_kernel
 def ask_for_similar(model: Model, row: int) -> None:
     store(model.scratch.query.vector, unit(load(at(model.items.rows, row).vector)))
 
 
-@kernel
+@brief_kernel
 def bar_items(model: Model, rows: RowNumbers, seen_since: NDArray[np.int64]) -> None:
     """Bar these rows, and the trail's items whose event is no older than `seen_since[kind]`."""
     for row in rows:
@@ -131,7 +132,7 @@ def keep_best(rows: RowNumbers, scores: Floats, count: int, row: int, score: flo
     return count
 
 
-@kernel
+@brief_kernel
 def sort_best(rows: RowNumbers, scores: Floats, n: int) -> int:
     """Move the best `n` that are not NaN to the front, best first. Returns how many there are."""
     count = 0
@@ -154,7 +155,7 @@ def best_items(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> 
 @routine
 def scan(model: Model, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
     """The allowed items that score highest with the query, in no order. Returns how many there are."""
-    sketch.update(model)
+    sketch.update(model, 0, sketch.blocks_for(model.items.rows.extent.used))
     codes.encode(model.scratch.query.coded, load(model.scratch.query.vector))
     is_large = model.items.rows.extent.live > LARGE_CATALOGUE * model.head.most
     if is_large and not cosine and not model.request.clauses and model.settings.objective == SOFTMAX:
@@ -209,10 +210,11 @@ def _follow(model: Model, row: int, rows: RowNumbers, scores: Floats) -> bool:
     if at(head.places, row).followed == head.search:
         return False
     at(head.places, row).followed = head.search
-    for other in at(model.neighbours, row).item:
+    others = neighbours.slots_of(model, row)[0]
+    for other in others:
         prefetch(head.places, other)
         prefetch(model.items.rows, other)
-    for other in at(model.neighbours, row).item:
+    for other in others:
         _offer(model, int(other), rows, scores)
     return True
 
@@ -275,7 +277,7 @@ def explain(model: Model, rows: RowNumbers, reasons: NDArray[np.int64], causes: 
         reasons[place] = own_reason(was_bought) if is_own else LIKE if causes[place] else TRENDING
 
 
-@kernel
+@brief_kernel
 def predict(model: Model, row: int) -> float:
     """Within the ratings seen, and with the item's features as they are now, not as last folded in."""
     item, scratch = at(model.items.rows, row), model.scratch

@@ -7,12 +7,12 @@ model alone, whenever that happens.
 
 import numpy as np
 
-from recsys_stream.jit import routine, step
+from recsys_stream.jit import kernel, routine, step
 from recsys_stream.model import codes
 from recsys_stream.model.activity import trend
 from recsys_stream.model.layout import BLOCK_ITEMS, POPULARITY_LEVELS, UNAVAILABLE, Model
 from recsys_stream.model.simd import Vector, dot, load, maximum
-from recsys_stream.model.table import UNSKETCHED, Record, at, take_marks
+from recsys_stream.model.table import UNSKETCHED, Record, at, prefetch, take_marks
 
 # Rounding adds noise with a deviation of 0.29 codes to each factor. Six deviations are allowed for.
 ROUNDING_NOISE = np.float32(6 * 0.29)
@@ -39,11 +39,21 @@ def _write(model: Model, block: Record, lane: int, row: int) -> None:
     block.presence[lane] = 0 if item.name.size and not item.flags & UNAVAILABLE else ABSENT
 
 
+@kernel
+def catch_up(model: Model, first: int, end: int) -> None:
+    """As a search would, for some of the blocks."""
+    update(model, first, end)
+
+
 @routine
-def update(model: Model) -> None:
+def update(model: Model, first: int, end: int) -> None:
     head = model.head
-    for number in range(blocks_for(model.items.rows.extent.used)):
+    for number in range(first, end):
         marked = take_marks(model.items.rows, number * BLOCK_ITEMS, UNSKETCHED)
+        for lane in range(BLOCK_ITEMS if marked else 0):
+            row = (number * BLOCK_ITEMS + lane) * (marked >> lane & 1)
+            prefetch(model.items.rows, row)
+            prefetch(model.activity, row)
         for lane in range(BLOCK_ITEMS if marked else 0):
             if marked >> lane & 1:
                 row, block = number * BLOCK_ITEMS + lane, at(model.sketch, number)

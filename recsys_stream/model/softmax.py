@@ -68,6 +68,10 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
     for place in range(SMALL_BASKET):
         is_large_basket &= trail.in_basket[place] != 0
     pairs = not is_large_basket or not draw_below(model, THIN_PAIRS_EVERY)
+    if pairs:
+        neighbours.start_loading(model, target)
+        for place in range(min(paired.length, neighbours.PAIRED_ITEMS)):
+            neighbours.start_loading(model, paired.row[place])
     has_features = at(model.items.rows, target).flags & HAS_FEATURES
     if has_features:
         prefetch(model.folds, target)

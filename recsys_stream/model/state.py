@@ -1,6 +1,7 @@
 """The model's memory: reserved once, never moved, and seen by checkpoints as named arrays."""
 
 import contextlib
+import ctypes
 import mmap
 import secrets
 from collections.abc import Mapping
@@ -17,6 +18,9 @@ from recsys_stream.model.table import CACHE_LINE, UNSAVED, UNSKETCHED
 
 _HUGE_PAGE = 2 << 20
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0)
+_POPULATE_WRITE = 23  # Linux's advice to back pages now; any other system refuses it, which does no harm
+_MOST_CLAIMED_AHEAD = 4 * _HUGE_PAGE
+_madvise = ctypes.CDLL(None).madvise  # the method of mmap would hold the GIL
 
 
 def reserve(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -40,6 +44,7 @@ class State:
         self.model: Any = self._root[0]
         self._rows: dict[str, NDArray[Any]] = {}
         self._marks: dict[str, NDArray[np.uint8]] = {}
+        self._claimed: dict[str, int] = {}  # bytes
         for name, capacity in (caps | derived_caps(caps)).items():
             table = field_at(self.model, name)
             self._rows[name] = reserve(capacity, table.dtype["row"])
@@ -53,6 +58,16 @@ class State:
         records = [name for name in SAVED_RECORDS if name in (layout.names or ())]
         self._records = {name: field_at(self._root, name) for name in (*records, *extents)}
         self._used = {name: field_at(self._root, f"{name}.extent.used") for name in self._rows}
+
+    def claim_ahead(self) -> None:
+        """Have the system back the memory that large tables will grow into. Any thread may, while another learns."""
+        for name, rows in self._rows.items():
+            used = int(self._used[name][0]) * rows.itemsize
+            start = max(self._claimed.get(name, 0), used - used % mmap.PAGESIZE)
+            end = min(used + min(used // 2, _MOST_CLAIMED_AHEAD), rows.nbytes)
+            if end - start >= _HUGE_PAGE // 2:
+                _madvise(ctypes.c_void_p(rows.ctypes.data + start), ctypes.c_size_t(end - start), _POPULATE_WRITE)
+                self._claimed[name] = end - end % mmap.PAGESIZE
 
     def rows(self, table: str) -> NDArray[Any]:
         """The rows that were ever handed out, with row 0."""

@@ -9,7 +9,7 @@ features' biases. For ratings it is the full second-order machine: the mean rati
 everything, and the pairs within each side too. Each parameter adds its side's l2 · value² / 2.
 """
 
-import math
+import numpy as np
 
 from recsys_stream.events.schema import LOW_RATING, RATING
 from recsys_stream.jit import routine, step
@@ -18,7 +18,7 @@ from recsys_stream.model.clock import draw_below
 from recsys_stream.model.layout import LOGISTIC, RATED, TRAIL_LENGTH, Model
 from recsys_stream.model.sgd import fill_at_random, step_bias, stepped
 from recsys_stream.model.simd import Vector, dot, load, maximum, store
-from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch
+from recsys_stream.model.table import Record, Table, allocate, at, edit, prefetch, prefetch_to_edit
 
 FIRST_LENGTH = 0.1
 BIAS_STEP, BIAS_L2 = 0.3, 0.02
@@ -46,35 +46,39 @@ def rehearse(model: Model, user: Record, example: Record) -> None:
 @routine
 def replay(model: Model, example: Record) -> None:
     settings, target = model.settings, example.target & 0xFFFFFFFF
-    user, weight = at(model.users.rows, registry.resolve(model.users, example.user)), settings.weights[example.kind]
-    if not user.taste:
+    user, weight = registry.resolve(model.users, example.user), settings.weights[example.kind]
+    taste = int(at(model.users.rows, user).taste)
+    if not taste:
         return
-    features.gather_user_parts(model, int(user.taste))
+    features.gather_user_parts(model, taste)
     if settings.objective == RATED:
-        fit(model, int(user.taste), target, float(example.rating), 1.0)
+        fit(model, taste, target, example.rating, np.float32(1))
     elif weight < 0:
-        fit(model, int(user.taste), target, 0.0, -float(weight))
+        fit(model, taste, target, np.float32(0), -weight)
     elif weight > 0:
-        negative = _draw_negative(model, user, target)
-        fit(model, int(user.taste), target, 1.0, float(weight))
-        for drawn in range(settings.negatives):
-            negative = _draw_negative(model, user, target) if drawn else negative
+        fit(model, taste, target, np.float32(1), weight)
+        for _ in range(settings.negatives):
+            negative = _draw_negative(model, user, target)
             if negative:
-                fit(model, int(user.taste), negative, 0.0, float(settings.negative_weight))
+                fit(model, taste, negative, np.float32(0), settings.negative_weight)
 
 
 @step
-def _draw_negative(model: Model, user: Record, target: int) -> int:
+def _draw_negative(model: Model, user: int, target: int) -> int:
     """Any item alike, but never one of the user's own. 0 if none was found."""
+    upkeep = model.upkeep
     for _ in range(DRAW_ATTEMPTS):
-        row = 1 + draw_below(model, model.items.rows.extent.used - 1)
-        prefetch(model.items.rows, row)
+        # Each is drawn some turns before it is used, so that it has been loaded by then.
+        turn = upkeep.pool_turn = (upkeep.pool_turn + 1) & (len(upkeep.coming) - 1)
+        row, upkeep.coming[turn] = upkeep.coming[turn], 1 + draw_below(model, model.items.rows.extent.used - 1)
+        prefetch_to_edit(model.items.rows, upkeep.coming[turn])
+        prefetch(model.activity, upkeep.coming[turn])
         if (
             row != target
-            and history.last_date_of(model, user, row, TRAIL_LENGTH) == history.NEVER
             and at(model.items.rows, row).name.size
+            and history.last_date_of(model, user, row, TRAIL_LENGTH) == history.NEVER
         ):
-            return row
+            return int(row)
     return 0
 
 
@@ -106,38 +110,43 @@ def write_query(model: Model, start: int) -> None:
 
 
 @routine
-def fit(model: Model, taste_row: int, item_row: int, label: float, weight: float) -> None:
-    settings, scratch = model.settings, model.scratch
+def fit(model: Model, taste_row: int, item_row: int, label: np.float32, weight: np.float32) -> None:
+    settings, scratch, one = model.settings, model.scratch, np.float32(1)
     features.refold_if_featured(model, item_row)
     taste, item = edit(model.tastes, taste_row), edit(model.items.rows, item_row)
     user_sum, constant = user_side(model, taste_row)
     item_sum = load(item.vector)
-    score = dot(user_sum, item_sum) + item.bias + constant
-    slope = weight * (label - (1 / (1 + math.exp(-score)) if settings.objective == LOGISTIC else score))
+    score = dot(user_sum, item_sum) + (item.bias + np.float32(constant))
+    slope = weight * (label - (one / (one + np.exp(-score)) if settings.objective == LOGISTIC else score))
 
     # A vector's gradient is the sum of those that it is paired with.
-    within = 1.0 if settings.objective == RATED else 0.0
-    for_user, for_item = item_sum + user_sum * within, user_sum + item_sum * within
+    within = settings.objective == RATED
+    for_user, for_item = (item_sum + user_sum, item_sum + user_sum) if within else (item_sum, user_sum)
     _move(model, taste, for_user, slope, settings.user_l2, within)
     if scratch.user_parts.length or scratch.context_parts.length:
         store(scratch.spare, for_user)
         _move_parts(model, model.user_facts.parts, scratch.user_parts, slope, settings.user_l2, within)
         _move_parts(model, model.contexts.parts, scratch.context_parts, slope, settings.user_l2, within)
 
-    fold = at(model.folds, item_row if scratch.item_parts.length else 0)
-    store(item.vector, item_sum - load(fold.vector))
-    item.bias -= fold.bias
-    _move(model, item, for_item, slope, settings.item_l2, within)
-    store(item.vector, load(item.vector) + load(fold.vector))
-    item.bias += fold.bias
     if scratch.item_parts.length:
+        _add_fold(model, item_row, -1)
+    _move(model, item, for_item, slope, settings.item_l2, within)
+    if scratch.item_parts.length:
+        _add_fold(model, item_row, 1)
         store(scratch.spare, for_item)
-        _move_parts(model, model.item_facts.parts, scratch.item_parts, slope, settings.item_l2, 1.0)
+        _move_parts(model, model.item_facts.parts, scratch.item_parts, slope, settings.item_l2, True)
         features.refold(model, item_row)
 
 
 @step
-def _move(model: Model, row: Record, paired: Vector, slope: float, l2: float, has_bias: float) -> None:
+def _add_fold(model: Model, row: int, sign: int) -> None:
+    item, fold = edit(model.items.rows, row), at(model.folds, row)
+    store(item.vector, load(item.vector) + load(fold.vector) * sign)
+    item.bias += fold.bias * sign
+
+
+@step
+def _move(model: Model, row: Record, paired: Vector, slope: float, l2: float, has_bias: bool) -> None:
     own = load(row.vector)
     if model.settings.objective == RATED:
         paired -= own
@@ -148,7 +157,7 @@ def _move(model: Model, row: Record, paired: Vector, slope: float, l2: float, ha
 
 
 @routine
-def _move_parts(model: Model, table: Table, parts: Record, slope: float, l2: float, has_bias: float) -> None:
+def _move_parts(model: Model, table: Table, parts: Record, slope: float, l2: float, has_bias: bool) -> None:
     """`scratch.spare` holds what they are paired with."""
     for place in range(parts.length):
         _move(model, edit(table, parts.row[place]), load(model.scratch.spare), slope, l2, has_bias)

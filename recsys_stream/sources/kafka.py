@@ -101,7 +101,8 @@ class KafkaSource:
         )
         consumer._fetcher.PartitionRecords = WholeBatches
         cluster = consumer._cluster
-        cluster.config["allow_auto_create_topics"] = False  # the constructor does not pass it on
+        # The constructor passes neither on. The second is also how long it waits to first ask about the topics.
+        cluster.config |= {"allow_auto_create_topics": False, "retry_backoff_ms": 10}
         cluster.add_listener(self._note_metadata)
         self._heard_at = 0.0
         cluster.set_topics(self._address.topics)

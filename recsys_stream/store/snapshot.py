@@ -37,13 +37,13 @@ class Contents:
 class Snapshot:
     """One generation. It reads the live arrays: a row that changes before it is copied or written may come out torn."""
 
-    def __init__(self, contents: Contents, previous: Manifest | None, sequence: int) -> None:
-        """With no `previous` manifest, it holds everything."""
+    def __init__(self, contents: Contents, previous: Manifest | None, sequence: int, rolls: bool = True) -> None:
+        """With no `previous` manifest, it holds everything. Unless it `rolls`, it holds the changes alone."""
         self.contents = contents
         now = int(time.time() * 1000)
         start = previous.cursor if previous else (0, 0, 0)
         lap_share = (now - previous.written_at) / 1000 / LAP_SECONDS if previous else 1.0
-        selections, end = _select(contents, start, lap_share)
+        selections, end = _select(contents, start, lap_share) if rolls else ([*contents.changed.items()], start)
         self.size = sum(len(rows) * contents.arrays[name].itemsize for name, rows in selections)
         self._plan = list(_into_pieces(contents.arrays, selections))
         self._copy: list[list[Segment]] | None = None

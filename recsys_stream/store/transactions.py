@@ -25,7 +25,7 @@ def transact(primary: Primary, owner: bytes, transactions: Iterable[Commands]) -
         link.send_packed_command(link.pack_commands(fence))
         for commands in transactions:
             # The client's own packer would look at each of thousands of arguments in Python.
-            packed = list(map(hiredis.pack_command, [(b"MULTI",), *commands, (b"EXEC",), *fence]))
+            packed = list(map(hiredis.pack_command, [(b"MULTI",), *commands, (b"EXEC",), *fence]))  # type: ignore[arg-type]
             if _await_owner(link, unanswered, len(fence)) != owner:
                 raise redis.ResponseError(NOT_THE_OWNER)
             link.send_packed_command([b"".join(packed)], check_health=False)

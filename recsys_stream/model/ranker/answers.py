@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.jit import kernel, step
+from recsys_stream.jit import brief_kernel, kernel, step
 from recsys_stream.model import filters, search
 from recsys_stream.model.clock import DAY, date_of
 from recsys_stream.model.layout import Model
@@ -18,7 +18,7 @@ LEAST_SEARCHED = 50  # candidates from the whole catalogue, by dot product
 DISLIKED = np.float32(-1000)
 
 
-@kernel
+@brief_kernel
 def prepare(model: Model, date: int, unlearned: int) -> None:
     """The first `unlearned` items of the trail have no times, and are taken to have come at the shop's usual pace."""
     trail, gap = model.scratch.trail, np.exp(model.ranker.log_gap)

@@ -66,7 +66,7 @@ def _softplus(hidden: Vector) -> Vector:
     return (hidden + root(hidden * hidden + 1)) * 0.5
 
 
-@routine
+@step
 def score(model: Model, candidate: Record) -> float:
     return _forward(model, model.ranker.averaged, load(candidate.signals))[0]
 

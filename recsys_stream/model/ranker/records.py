@@ -29,14 +29,14 @@ from recsys_stream.model.table import Field, record, table
 # Of the item's features, and all logged. A shop without features never computes these.
 TRAITS = 8
 PLAIN_SIGNALS = LIKE_TASTE + 1
-FAMILY_90_DAYS, FAMILY_14_DAYS, FAMILY_7_DAYS, TRAIT_TASTE = range(PLAIN_SIGNALS, PLAIN_SIGNALS + 4)
-SIGNALS = TRAIT_TASTE + TRAITS  # keep it a multiple of 16, or vector code falls apart into scalars
+FAMILY_90_DAYS, FAMILY_14_DAYS, FAMILY_12_HOURS, FAMILY_7_DAYS, TRAIT_TASTE = range(PLAIN_SIGNALS, PLAIN_SIGNALS + 5)
+SIGNALS = TRAIT_TASTE + TRAITS
 LOGGED = [*range(IS_OWN), *range(PLAIN_SIGNALS, SIGNALS)]
 HIDDEN = 32
 # Below a row of weights for each signal, the network's matrix has these.
 BIAS_ROW, OUTPUT_ROW = SIGNALS, SIGNALS + 1
 
-NEIGHBOUR_SLOTS = 64
+FIRST_NEIGHBOUR_SLOTS, NEIGHBOUR_SLOTS = 16, 64
 READ_EVENTS = 1024
 SOURCES, SECOND_SOURCES = 30, 8
 MOST_OWN, MOST_NEIGHBOURS, MOST_SHELVED = 400, 150, 130
@@ -46,10 +46,6 @@ MOST_CANDIDATES = MOST_OWN + MOST_NEIGHBOURS + MOST_SHELVED
 MOST_TALLIES = READ_EVENTS + (SOURCES + SECOND_SOURCES) * NEIGHBOUR_SLOTS + MOST_SHELVED + 1
 LESSON_CANDIDATES = 64
 KEPT_LESSONS = 1024
-
-NEIGHBOURS = record(
-    ("item", "i4", NEIGHBOUR_SLOTS), ("weight", "f4", NEIGHBOUR_SLOTS), ("generation", "u2", NEIGHBOUR_SLOTS)
-)
 
 ITEM_TRAITS = record(("token", "i4", TRAITS), ("family", "i8"))
 FAMILY = record(("key", "i8"), ("activity", ACTIVITY))
@@ -100,6 +96,10 @@ RANKER = record(
 )
 
 
+def _neighbours(slots: int) -> np.dtype[Any]:
+    return record(("item", "i4", slots), ("weight", "f4", slots), ("generation", "u2", slots), ("next", "i4"))
+
+
 def fields(width: int, coded_block: np.dtype[Any]) -> list[Field]:
     """The model's fields for a ranker."""
     survey = record(
@@ -122,7 +122,8 @@ def fields(width: int, coded_block: np.dtype[Any]) -> list[Field]:
         ("shop_pace", "f4"),
     )
     return [
-        ("neighbours", table(NEIGHBOURS)),
+        ("neighbours", table(_neighbours(FIRST_NEIGHBOUR_SLOTS))),
+        ("long_neighbours", table(_neighbours(NEIGHBOUR_SLOTS))),
         ("shelf", table(coded_block)),
         ("traits", table(ITEM_TRAITS)),
         ("families", table(FAMILY)),

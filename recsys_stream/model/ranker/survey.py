@@ -9,13 +9,12 @@ from recsys_stream.model.activity import DAYS_7, counts_at
 from recsys_stream.model.clock import DAY
 from recsys_stream.model.codes import LANES
 from recsys_stream.model.layout import Model
+from recsys_stream.model.ranker import neighbours, shelf, traits
 from recsys_stream.model.ranker import records as signal
-from recsys_stream.model.ranker import shelf, traits
 from recsys_stream.model.ranker.records import (
     MOST_NEIGHBOURS,
     MOST_OWN,
     MOST_SHELVED,
-    NEIGHBOUR_SLOTS,
     READ_EVENTS,
     SECOND_SOURCES,
     SHELF_BLOCKS,
@@ -134,20 +133,21 @@ def _tally_history(model: Model, date: int) -> None:
 def _tally_neighbours(model: Model) -> None:
     survey = model.survey
     for number in range(1, min(survey.own_items, SOURCES) + 1):
-        prefetch(model.neighbours, at(survey.tallies, number).item)
+        neighbours.start_loading(model, at(survey.tallies, number).item)
     for number in range(1, min(survey.own_items, SOURCES) + 1):
         source = at(survey.tallies, number)
-        slots, per_event = at(model.neighbours, source.item), 1 / (at(model.activity, source.item).total + SMOOTHING)
+        others, weights, generations = neighbours.slots_of(model, source.item)
+        per_event = 1 / (at(model.activity, source.item).total + SMOOTHING)
         near = np.float32(1 / (0.5 + 0.5 * number) if number <= NEAR_SOURCES else 0)
         share, wide = (
             np.float32(50 * near * per_event),
             np.float32(15 * np.sqrt(source.own[signal.LAST_10_BASKETS]) * per_event),
         )
-        for slot in range(NEIGHBOUR_SLOTS if source.basket else 0):
-            if not slots.item[slot]:
+        for slot in range(len(others) if source.basket else 0):
+            if not others[slot]:
                 break
-            tally = _open_tally(model, slots.item[slot], slots.generation[slot])
-            weight = slots.weight[slot] if tally.generation == slots.generation[slot] else np.float32(0)
+            tally = _open_tally(model, others[slot], generations[slot])
+            weight = weights[slot] if tally.generation == generations[slot] else np.float32(0)
             tally.co[SHARE] += weight * share
             tally.co[COUNT] += weight * near
             tally.co[WIDE] += weight * wide
@@ -159,18 +159,16 @@ def _tally_neighbours(model: Model) -> None:
     for number in range(survey.own_items + 1, survey.tallies.extent.used):
         count = keep_best(rows, scores, count, number, at(survey.tallies, number).co[SHARE])
     for place in range(count):
-        prefetch(model.neighbours, at(survey.tallies, rows[place]).item)
+        neighbours.start_loading(model, at(survey.tallies, rows[place]).item)
     for place in range(count):
         source = at(survey.tallies, rows[place])
-        slots, share = (
-            at(model.neighbours, source.item),
-            10 * scores[place] / (at(model.activity, source.item).total + SMOOTHING),
-        )
-        for slot in range(NEIGHBOUR_SLOTS if _is_current(model, source) else 0):
-            if not slots.item[slot]:
+        others, weights, generations = neighbours.slots_of(model, source.item)
+        share = 10 * scores[place] / (at(model.activity, source.item).total + SMOOTHING)
+        for slot in range(len(others) if _is_current(model, source) else 0):
+            if not others[slot]:
                 break
-            tally = _open_tally(model, slots.item[slot], slots.generation[slot])
-            tally.co[TWICE_REMOVED] += slots.weight[slot] * share * (tally.generation == slots.generation[slot])
+            tally = _open_tally(model, others[slot], generations[slot])
+            tally.co[TWICE_REMOVED] += weights[slot] * share * (tally.generation == generations[slot])
 
 
 @step

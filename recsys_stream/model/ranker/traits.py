@@ -100,4 +100,5 @@ def gather(model: Model, row: int, own: Record, signals: Record) -> None:
     signals[signal.FAMILY_90_DAYS] = 2 * (kin[0] - own.own[signal.LAST_90_DAYS])
     signals[signal.FAMILY_14_DAYS] = kin[1] - own.own[signal.LAST_14_DAYS]
     store(model.scratch.fresh, activity.counts_at(model, family.activity, model.survey.now))
+    signals[signal.FAMILY_12_HOURS] = model.scratch.fresh[activity.HOURS_12]
     signals[signal.FAMILY_7_DAYS] = model.scratch.fresh[activity.DAYS_7]
