@@ -19,6 +19,8 @@ from recsys_stream import Recommender
 from recsys_stream.errors import InputError, RejectedEventsWarning
 from recsys_stream.events.messages import from_dicts, from_messages
 from recsys_stream.events.schema import BUILT_IN_TYPES, MAX_BASKET_ITEMS, MAX_MESSAGE_BYTES
+from recsys_stream.events.tables import column_stamps
+from recsys_stream.events.times import stamps_of
 from tests.bad_messages import bad_messages
 from tests.harness import click, fingerprint, learned
 
@@ -145,3 +147,25 @@ def test_a_table_without_the_columns_is_refused():
 def test_columns_that_may_have_been_meant_as_the_time_are_named():
     with pytest.warns(UserWarning, match="event_time are not used"):
         learned(pa.table({"type": ["click"], "user": ["a"], "item": ["x"], "event_time": [START_MS]}))
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "1741082400",
+        "1741082400123456789",
+        "20250304",
+        "2025-03-04",
+        "2025-03-04 10",
+        "2025-03-04T10:00:00.25",
+        "2025-03-04T10:00:00.123456789Z",
+        "2025-03-04T10:00:00-03:30",
+        "2025-02-30",
+        "2025-03-04T24:00:00",
+    ],
+)
+@pytest.mark.parametrize("other", [None, "", "soon", "2025-03-04T10:00:00Z"])
+def test_many_timestamps_are_read_as_each_one_alone(written, other):
+    alone = np.concatenate([stamps_of([written]).repeat(200), stamps_of([other])])
+    np.testing.assert_array_equal(stamps_of([written] * 200 + [other]), alone)
+    np.testing.assert_array_equal(column_stamps(pa.array([written] * 200 + [other])), alone)

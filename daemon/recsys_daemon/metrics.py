@@ -109,7 +109,7 @@ METRICS = [
     ),
     Definition(
         "recsys_longest_pause_seconds",
-        "The longest that a checkpoint has held up learning in this process.",
+        "The longest that one batch has taken to learn in this process, with all that held it up.",
         lambda vitals: vitals.longest_pause,
     ),
     Definition("recsys_users", "Users in the model.", _model("users")),

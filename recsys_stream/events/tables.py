@@ -12,7 +12,7 @@ from recsys_stream.errors import InputError
 from recsys_stream.events.batch import AVAILABLE, ROW, UNAVAILABLE, Batch, make_batch
 from recsys_stream.events.messages import from_dicts, rating_of
 from recsys_stream.events.schema import RATING, UNKNOWN, Event
-from recsys_stream.events.times import stamps_of
+from recsys_stream.events.times import stamps_of, uniform_stamps
 
 COLUMNS = Event.__struct_fields__
 _ID_COLUMNS = ("user", "item", "id")
@@ -73,7 +73,10 @@ def column_stamps(column: pa.Array) -> NDArray[np.float64]:
         return np.asarray(_as_millis(column).to_numpy(zero_copy_only=False) / 1000)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
-    distinct = _as_text(column, "timestamp").dictionary_encode("encode")
+    text = _as_text(column, "timestamp")
+    if (stamps := uniform_stamps(pc.if_else(column.is_valid(), text, None) if column.null_count else text)) is not None:
+        return stamps
+    distinct = text.dictionary_encode("encode")
     return np.asarray(stamps_of(distinct.dictionary.to_pylist())[distinct.indices.to_numpy()])
 
 

@@ -1,11 +1,14 @@
 """Timestamps in any epoch unit or ISO 8601, and lengths of time such as "90d"."""
 
+import contextlib
 import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys_stream.errors import SettingsError
@@ -18,7 +21,8 @@ NO_TIME = -1
 UNREADABLE = math.inf
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_NUMBER_TYPES = {int, float, type(None)}
+_NUMBER_TYPES, _TEXT_TYPES = {int, float, type(None)}, {str, type(None)}
+_WORTH_A_COLUMN = 100
 
 
 @brief_kernel
@@ -40,12 +44,27 @@ def fill_millis(stamps: NDArray[np.float64], millis: NDArray[np.int64]) -> None:
 
 def stamps_of(timestamps: Sequence[object]) -> NDArray[np.float64]:
     """Each timestamp as a number: NaN where there is none, UNREADABLE where it is not one."""
-    if _NUMBER_TYPES.issuperset(map(type, timestamps)):
-        try:
+    kinds = set(map(type, timestamps))
+    with contextlib.suppress(OverflowError, UnicodeError):
+        if kinds <= _NUMBER_TYPES:
             return np.array(timestamps, np.float64)
-        except OverflowError:
-            pass
+        is_text = kinds <= _TEXT_TYPES and len(timestamps) >= _WORTH_A_COLUMN
+        if is_text and (stamps := uniform_stamps(pa.array(timestamps, pa.string()))) is not None:
+            return stamps
     return np.array([_stamp(timestamp) for timestamp in timestamps], np.float64)
+
+
+def uniform_stamps(text: pa.Array) -> NDArray[np.float64] | None:
+    """As `stamps_of` and far quicker, for text that is all epoch numbers, or all ISO 8601 with a zone or with none."""
+    is_long = pc.greater(pc.binary_length(text), len("YYYYMMDD"))
+    if pc.all(pc.and_(is_long, pc.ascii_is_decimal(text)), min_count=0).as_py():
+        return np.asarray(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text[:1].cast(pa.timestamp("us", zone))  # failing on all of them would take long
+            microseconds = text.cast(pa.timestamp("us", zone)).cast(pa.int64())
+            return np.asarray(microseconds.to_numpy(zero_copy_only=False) / 1e6)
+    return None
 
 
 def _stamp(timestamp: object) -> float:

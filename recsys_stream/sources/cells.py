@@ -51,20 +51,26 @@ def as_text(cells: Any) -> pa.Array:
 
 
 def without(text: pa.Array, markers: tuple[str, ...]) -> pa.Array:
-    return pc.if_else(pc.is_in(text, pa.array(markers)), None, text)
+    is_marker = pc.is_in(text, pa.array(markers))
+    return pc.if_else(is_marker, None, text) if pc.any(is_marker).as_py() else text
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, pattern).fill_null(False)
 
 
+def _not_digits(text: pa.Array) -> pa.Array:
+    """Which saves most cells a regular expression."""
+    return text.filter(pc.invert(pc.ascii_is_decimal(text)))
+
+
 def are_whole_numbers(ids: pa.Array) -> bool:
-    return pc.all(pc.match_substring_regex(without(ids, NO_NUMBER), _WHOLE_NUMBER)).as_py() is not False
+    return pc.all(pc.match_substring_regex(without(_not_digits(ids), NO_NUMBER), _WHOLE_NUMBER)).as_py() is not False
 
 
 def as_whole_numbers(ids: pa.Array) -> pa.Array:
     """A column of integers with gaps is often saved as floats: 13085.0 is the id 13085."""
-    return pc.replace_substring_regex(without(ids, NO_NUMBER), r"\.0+$", "")
+    return pc.replace_substring_regex(without(ids, NO_NUMBER), r"\.0+$", "") if len(_not_digits(ids)) else ids
 
 
 def id_faults(field: str, cells: Any, ids: pa.Array) -> pa.Array:

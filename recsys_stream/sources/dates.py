@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import SettingsError
 from recsys_stream.events.tables import column_stamps
-from recsys_stream.events.times import UNREADABLE
+from recsys_stream.events.times import UNREADABLE, uniform_stamps
 from recsys_stream.sources.cells import matching
 
 Stamps = NDArray[np.float64]
@@ -36,6 +36,9 @@ _PUNCTUATION = " ,.-"
 _COMPACT = "%Y%m%d%H%M%S"
 _MIDNIGHT = r"(?:0?0:00(?::00)?(?:\.0+)?|12:00(?::00)? ?AM)"
 _BARE_DATE = rf"(?i)^(?P<day>[^:]*?)(?:[ T]+{_MIDNIGHT} ?(?:Z|UTC)?(?P<zone>[+-][\d:]+)?)?$"
+_PAST_THE_HOUR = (
+    r"^(?P<before>[^:]*[ T]\d\d?):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d{1,6})?))?(?P<after>[^\d:.,].*|)$"
+)
 _TIME_OF_DAY = r"(?i)^\d\d?(:\d\d| ?[ap]\.?m)"
 _MOMENT = r"^\d{9}|^\d{5}\.\d|\d{4}.*\d:\d\d|\d[/-]\w+[/-]\d|\d\.\d+\.\d+ \d"
 
@@ -53,7 +56,12 @@ class Dates:
         """Epoch numbers with the day first, and with the month first."""
         if pa.types.is_integer(column.type) and 1970_01_01 <= (pc.max(column).as_py() or 0) < 2100_01_01:
             column = column.cast(pa.string())
-        stamps = np.array(column_stamps(column))
+        hours, seconds = column, np.zeros(len(column))
+        stamps = uniform_stamps(column) if pa.types.is_string(column.type) else column_stamps(column)
+        if stamps is None:
+            hours, seconds = _to_the_hour(column)
+            stamps = column_stamps(hours)
+        stamps = stamps + seconds
         if len(finite := stamps[np.isfinite(stamps)]):
             self._least, self._most = min(self._least, finite.min()), max(self._most, finite.max())
         spelled = np.isfinite(_compact(stamps)[1])
@@ -61,10 +69,10 @@ class Dates:
         rows = np.flatnonzero(stamps == UNREADABLE)
         if not len(rows):
             return stamps, stamps
-        written = column.take(rows).cast(pa.string()).dictionary_encode()
+        written = hours.take(rows).cast(pa.string()).dictionary_encode()
         readings = np.array([_spelled(text, self._order) for text in written.dictionary.to_pylist()])
         day_first, month_first = stamps, stamps.copy()
-        day_first[rows], month_first[rows] = readings[written.indices.to_numpy()].T
+        day_first[rows], month_first[rows] = readings[written.indices.to_numpy()].T + seconds[rows]
         by_day, by_month = np.isfinite(day_first), np.isfinite(month_first)
         fits = {"dmy": by_day & ~by_month, "mdy": by_month & ~by_day}
         for name, found in (fits | {"both": by_day & by_month & (day_first != month_first)}).items():
@@ -111,6 +119,15 @@ def with_clock(dates: pa.Array, clocks: pa.Array) -> pa.Array:
     times_of_day = pc.if_else(matching(clocks, _TIME_OF_DAY), clocks, None)
     moments = pc.if_else(matching(clocks, _MOMENT), clocks, None)
     return pc.coalesce(pc.binary_join_element_wise(day, " ", times_of_day, zone, ""), moments, dates)
+
+
+def _to_the_hour(text: pa.Array) -> tuple[pa.Array, Stamps]:
+    """Each cell without its minutes and seconds, and those in seconds. That leaves few cells to parse."""
+    parts = pc.extract_regex(text, _PAST_THE_HOUR)
+    before, minutes, seconds, after = (pc.struct_field(parts, place) for place in range(4))
+    minutes, seconds = (pc.utf8_lpad(each, 1, "0").cast(pa.float64()).fill_null(0) for each in (minutes, seconds))
+    hours = pc.coalesce(pc.binary_join_element_wise(before, ":00", after, ""), text)
+    return hours, minutes.to_numpy() * 60 + seconds.to_numpy()
 
 
 def _compact(stamps: Stamps) -> tuple[NDArray[np.intp], Stamps]:

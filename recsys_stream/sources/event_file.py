@@ -1,13 +1,13 @@
 """The events of one file or several in stable time order, sorted on disk when they do not fit in memory."""
 
 import collections
+import contextlib
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import duckdb
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 BATCH_ROWS = 16_384
 SORT_MEMORY = "1GB"
-_FILE = "_file"
+_FILE, _TIME, _PLACE = "_file", "_time", "_place"
 
 Chunks = Iterator[pa.RecordBatch]
 
@@ -40,9 +40,7 @@ class EventFile:
         self.skipped: collections.Counter[str] = collections.Counter()  # by reason; these rows have the type `ignore`
         self.types: collections.Counter[str] = collections.Counter()  # of the other rows
         self._spill = tempfile.TemporaryDirectory(prefix="recsys-sort-")
-        settings = {"temp_directory": self._spill.name, "memory_limit": SORT_MEMORY}
-        self._database = duckdb.connect(config={"autoinstall_known_extensions": "false", **settings})
-        self._database.execute("SET enable_progress_bar = false")
+        self._stored = Path(self._spill.name, "events.arrow")
         try:
             self._sort(reading)
         except BaseException:
@@ -50,15 +48,19 @@ class EventFile:
             raise
 
     def chunks(self, skip: int = 0) -> Chunks:
-        if skip < self.rows:
-            yield from self._database.sql(f"FROM events OFFSET {skip:d}").to_arrow_reader(BATCH_ROWS)
+        if skip >= self.rows:
+            return
+        with pa.OSFile(str(self._stored)) as file:
+            for chunk in pa.ipc.open_stream(file):
+                for start in range(skip, len(chunk), BATCH_ROWS):
+                    yield chunk.slice(start, BATCH_ROWS)
+                skip = max(skip - len(chunk), 0)
 
     def locate(self, chunk: pa.RecordBatch, origin: int) -> str:
         path = self.paths[chunk[_FILE][origin].as_py()]
         return f"{path.name} {unit_of(path)} {chunk[NUMBER][origin]}"
 
     def close(self) -> None:
-        self._database.close()
         self._spill.cleanup()
 
     def __enter__(self) -> Self:
@@ -68,17 +70,20 @@ class EventFile:
         self.close()
 
     def _sort(self, reading: Reading) -> None:
+        latest, is_sorted = NO_TIME, True
         try:
-            for chunk in self._read(reading):
-                rows = self._database.from_arrow(pa.table(chunk))
-                (rows.insert_into if self.rows else rows.create)("unsorted")
-                self.rows += len(chunk)
-            if self.rows:
-                self._database.execute(
-                    "CREATE TABLE events AS SELECT * EXCLUDE _time FROM unsorted ORDER BY _time, rowid;"
-                    "DROP TABLE unsorted"
-                )
-        except (duckdb.Error, OSError) as error:
+            with contextlib.ExitStack() as files:
+                for chunk in self._read(reading):
+                    times = chunk[_TIME].to_numpy()
+                    is_sorted, latest = is_sorted and bool((np.diff(times, prepend=latest) >= 0).all()), times[-1]
+                    chunk = chunk.append_column(_PLACE, pa.arange(self.rows, self.rows + len(chunk)))
+                    if not self.rows:
+                        writer = files.enter_context(pa.ipc.new_stream(str(self._stored), chunk.schema))
+                    writer.write_batch(chunk)
+                    self.rows += len(chunk)
+            if not is_sorted:
+                _sort_in_place(self._stored)
+        except OSError as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"the rows cannot be sorted in {tempfile.gettempdir()} (see TMPDIR): {reason}") from error
 
@@ -93,6 +98,24 @@ class EventFile:
                 log.info("%s: %s", path.name, line)
             if not file.rows:
                 log.warning("%s holds no rows; did its export fail?", path.name)
+
+
+def _sort_in_place(path: Path) -> None:
+    import duckdb  # slow to import, and most exports are in order
+
+    limits = {"temp_directory": str(path.parent), "memory_limit": SORT_MEMORY}
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": "false", **limits}) as database:
+            database.execute("SET enable_progress_bar = false")
+            with pa.OSFile(str(path)) as file:
+                # Into a table, since a sort that streams its result does not keep to the limit.
+                database.from_arrow(pa.ipc.open_stream(file)).order(f"{_TIME}, {_PLACE}").create("events")
+            rows = database.table("events").to_arrow_reader(BATCH_ROWS)
+            with pa.ipc.new_stream(str(path), rows.schema) as writer:
+                for chunk in rows:
+                    writer.write_batch(chunk)
+    except duckdb.Error as error:
+        raise OSError(str(error)) from error
 
 
 def decode_chunk(chunk: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
@@ -114,9 +137,9 @@ def chunk_events(chunk: pa.RecordBatch) -> list[dict[str, Any]]:
 def _with_times(chunks: Iterable[pa.RecordBatch]) -> Chunks:
     """Add the time to sort by. A row with none stays behind the row above it."""
     previous = NO_TIME
-    for chunk in chunks:
+    for chunk in filter(len, chunks):
         times = np.full(len(chunk) + 1, previous)
         fill_millis(np.array(chunk["timestamp"].to_numpy(zero_copy_only=False)), times[1:])
         times = times[np.maximum.accumulate(np.where(times == NO_TIME, 0, np.arange(len(times))))]
         previous = int(times[-1])
-        yield chunk.append_column("_time", pa.array(times[1:]))
+        yield chunk.append_column(_TIME, pa.array(times[1:]))

@@ -6,39 +6,21 @@ import gzip
 import io
 import itertools
 import json
-import logging
-import operator
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys_stream.errors import InputError, SettingsError
-from recsys_stream.events.schema import MAX_MESSAGE_BYTES
 from recsys_stream.sources import paths
-from recsys_stream.sources.columns import Columns, match_columns
+from recsys_stream.sources.chunks import CHUNK_ROWS, Cells, Record, in_chunks
+from recsys_stream.sources.columns import match_columns
+from recsys_stream.sources.delimited import HEADER_LINES, SEPARATORS, read_delimited, split
 from recsys_stream.sources.reading import NATIVE, Reading
-
-log = logging.getLogger(__name__)
-
-CHUNK_ROWS = 16_384
-HEADER_LINES = 100  # how far down a header is looked for
-SEPARATORS = ",;\t|"
-_JOINED = "%s: quotes join lines %d to %d into one row, though they look like several; if they are, remove the quotes"
-
-Record = tuple[int, Any]  # a line's or row's number, and its cells or the ValueError that says why it has none
-
-
-class Cells(NamedTuple):
-    columns: Columns
-    values: dict[str, Any]  # by column: an Arrow array, or a list
-    numbers: Any
-    faults: list[str | None] | None = None
-    separator: str | None = None  # of a delimited file, in which every cell is text
 
 
 def read_cells(path: Path, reading: Reading) -> Iterator[Cells]:
@@ -50,7 +32,7 @@ def read_cells(path: Path, reading: Reading) -> Iterator[Cells]:
     with _explaining_faults(path, reading):
         if suffix in paths.DELIMITED:
             with _open_text(path, reading) as file:
-                yield from _delimited(file, path, reading)
+                yield from read_delimited(file, path, reading)
         elif suffix in paths.PARQUET and not reading.mapping:
             yield from _parquet(path, reading)
         else:
@@ -74,13 +56,13 @@ def read_single_column(path: Path) -> list[Record] | None:
     with _explaining_faults(path, NATIVE), _open_text(path, NATIVE) as file:
         lines = ((number, line.strip("\n")) for number, line in enumerate(file, 1) if line.strip())
         top = list(itertools.islice(lines, HEADER_LINES))
-        if any(2 * sum(len(_split(line, each)) > 1 for _, line in top) > len(top) for each in SEPARATORS):
+        if any(2 * sum(len(split(line, each)) > 1 for _, line in top) > len(top) for each in SEPARATORS):
             return None
         return [(number, _unquoted(line)) for number, line in itertools.chain(top, lines)]
 
 
 def _unquoted(line: str) -> str:
-    return cells[0] if line.startswith('"') and len(cells := _split(line, ",")) == 1 else line
+    return cells[0] if line.startswith('"') and len(cells := split(line, ",")) == 1 else line
 
 
 @contextlib.contextmanager
@@ -110,18 +92,6 @@ def _open_text(path: Path, reading: Reading) -> IO[str]:
         text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
         on_failure.pop_all()
     return text
-
-
-def _in_chunks(records: Iterable[Record]) -> Iterator[tuple[tuple[int, ...], list[Any], list[str | None] | None]]:
-    remaining = iter(records)
-    while chunk := list(itertools.islice(remaining, CHUNK_ROWS)):
-        numbers, rows = zip(*chunk, strict=True)
-        has_faults = ValueError in set(map(type, rows))
-        yield (
-            numbers,
-            list(rows),
-            [str(row) if type(row) is ValueError else None for row in rows] if has_faults else None,
-        )
 
 
 def _parquet(path: Path, reading: Reading) -> Iterator[Cells]:
@@ -180,7 +150,7 @@ def _objects(records: Iterator[Record], path: Path, reading: Reading) -> Iterato
         for number, record in records
     )
     keys = dict.fromkeys(["type", "user", "item"] if mapping else [])
-    for numbers, rows, faults in _in_chunks(records):
+    for numbers, rows, faults in in_chunks(records):
         rows = [row if type(row) is dict else {} for row in rows]
         keys |= dict.fromkeys(itertools.chain.from_iterable(rows))
         if faults and not keys:
@@ -192,87 +162,3 @@ def _objects(records: Iterator[Record], path: Path, reading: Reading) -> Iterato
         columns.check(str(path), reading)
         values = {name: [row.get(name, msgspec.UNSET) for row in rows] for name in columns.used}
         yield Cells(columns, values, numbers, faults)
-
-
-def _delimited(file: IO[str], path: Path, reading: Reading) -> Iterator[Cells]:
-    csv.field_size_limit(MAX_MESSAGE_BYTES)
-    top = list(itertools.islice(file, HEADER_LINES))
-    if not "".join(top).strip():
-        return
-    above, separator, columns = _find_header(top, reading)
-    columns.check(str(path), reading)
-    lines = itertools.chain(top[above + 1 :], file)
-    header = _split(top[above], separator)
-    for numbers, rows, faults in _in_chunks(_rows(lines, separator, header, above + 1, path)):
-        if faults:
-            rows = [[""] * len(header) if fault else row for row, fault in zip(rows, faults, strict=True)]
-        values = {name: list(map(operator.itemgetter(columns.header.index(name)), rows)) for name in columns.used}
-        yield Cells(columns, values, numbers, faults, separator)
-
-
-def _find_header(top: list[str], reading: Reading) -> tuple[int, str, Columns]:
-    """The header is the first line that names the most fields, whatever stands above it."""
-    candidates = (
-        (above, separator, match_columns([cell.strip() for cell in _split(line, separator)], reading, nested=False))
-        for above, line in enumerate(top)
-        for separator in SEPARATORS
-    )
-
-    def merit(candidate: tuple[int, str, Columns]) -> tuple[int, int, int]:
-        columns = candidate[2]
-        return -len(columns.missing()), sum(map(bool, columns.header)) > 1, len(columns.fields)
-
-    return max(candidates, key=merit)
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-
-
-def _rows(lines: Iterator[str], separator: str, header: list[str], above: int, path: Path) -> Iterator[Record]:
-    """`above` counts the lines before these."""
-    spanned: list[str] = []  # the lines of the latest row
-
-    def remembered() -> Iterator[str]:
-        for line in lines:
-            spanned.append(line)
-            yield line
-
-    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
-    width, named = len(header), max(place for place, name in enumerate(header, 1) if name)
-    warned = False
-    while True:
-        first = above + reader.line_num + 1
-        spanned.clear()
-        try:
-            rows = [next(reader)]
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if len(spanned) > 1:
-                raise InputError(f"{path} line {first} opens a quote that is not closed; close it") from error
-            rows = [_split(spanned[0], separator)]  # a stray quote, as in: "Big" mug
-        if len(spanned) > 1:
-            apart = [_line_alone(line, separator, named) for line in spanned]
-            # Two stray quotes may have joined whole rows. Text has commas of its own, but hardly tabs.
-            if sum(len(row) >= named for row in apart) > 1:
-                if separator == "\t":
-                    rows = apart
-                elif not warned and all(named <= len(row) <= width for row in (apart[0], apart[-1])):
-                    warned = True
-                    log.warning(_JOINED, path.name, first, first + len(spanned) - 1)
-        for number, row in enumerate(rows, first):
-            if row == header or not "".join(row).strip():  # joined files repeat their header
-                continue
-            if len(row) == width:
-                yield number, tuple(row)  # the garbage collector stops tracking a tuple of text, but never a list
-            elif len(row) >= named and not "".join(row[named:]).strip():
-                yield number, row + [""] * width
-            else:
-                yield number, ValueError(f"it has {len(row)} cells where the header has {named}")
-
-
-def _line_alone(line: str, separator: str, width: int) -> list[str]:
-    """Its quotes are plain text if they would swallow cells."""
-    row = _split(line, separator)
-    return row if len(row) >= width else line.rstrip("\n").split(separator)

@@ -19,9 +19,10 @@ from msgspec import UNSET
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.events.type_names import folded
 from recsys_stream.sources import cells as cell
+from recsys_stream.sources.chunks import Cells
 from recsys_stream.sources.columns import CLOCK, NESTED, Columns
 from recsys_stream.sources.dates import Dates, with_clock
-from recsys_stream.sources.file_formats import Cells, read_cells, unit_of, wrong_encoding
+from recsys_stream.sources.file_formats import read_cells, unit_of, wrong_encoding
 from recsys_stream.sources.reading import Reading
 
 REST = "_rest"  # as JSON, the fields that have no column here
@@ -92,7 +93,7 @@ class FileRows:
         self._gaps.note(features)
         draft[REST] = _rest(given, features, draft["type"])
         id_faults = (cell.id_faults(field, given.get(field), draft[field]) for field in ("user", "item"))
-        draft[FAULT] = pc.coalesce(pa.array(cells.faults or [None] * count, pa.string()), *id_faults)
+        draft[FAULT] = pc.coalesce(pa.array(cells.faults, pa.string()) if cells.faults else draft[FAULT], *id_faults)
         quantities = cell.as_text(given["quantity"]) if "quantity" in given else pa.nulls(count, pa.string())
         draft["negative"] = cell.matching(quantities, cell.NEGATIVE_NUMBER)
         draft["day_first"], draft["month_first"] = self._dates.read(

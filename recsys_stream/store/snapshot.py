@@ -7,7 +7,7 @@ nothing is ever compacted.
 import hashlib
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,7 @@ class Snapshot:
         now = int(time.time() * 1000)
         start = previous.cursor if previous else (0, 0, 0)
         lap_share = (now - previous.written_at) / 1000 / LAP_SECONDS if previous else 1.0
+        selections: Sequence[tuple[str, Selection]]
         selections, end = _select(contents, start, lap_share) if rolls else ([*contents.changed.items()], start)
         self.size = sum(len(rows) * contents.arrays[name].itemsize for name, rows in selections)
         self._plan = list(_into_pieces(contents.arrays, selections))
@@ -128,7 +129,7 @@ def _select(contents: Contents, start: Cursor, lap_share: float) -> tuple[list[t
 
 
 def _into_pieces(
-    arrays: Mapping[str, NDArray[Any]], selections: list[tuple[str, Selection]]
+    arrays: Mapping[str, NDArray[Any]], selections: Sequence[tuple[str, Selection]]
 ) -> Iterator[list[tuple[str, Selection]]]:
     piece: list[tuple[str, Selection]] = []
     room = PIECE_BYTES
