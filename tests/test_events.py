@@ -169,3 +169,15 @@ def test_many_timestamps_are_read_as_each_one_alone(written, other):
     alone = np.concatenate([stamps_of([written]).repeat(200), stamps_of([other])])
     np.testing.assert_array_equal(stamps_of([written] * 200 + [other]), alone)
     np.testing.assert_array_equal(column_stamps(pa.array([written] * 200 + [other])), alone)
+
+
+def test_only_contexts_that_are_the_same_share_their_facts():
+    contexts = ['{"a": 1}', '{"a": true}', '{"a": 1}', '{"a": 123456789012345678901234567890}', "null"]
+    messages = [f'{{"type": "click", "user": "u", "item": "i", "context": {each}}}'.encode() for each in contexts]
+
+    def values(batch):
+        return [batch.facts["value"][row["facts_at"] :][: row["facts_size"]].tolist() for row in batch.rows]
+
+    alone = [values(from_messages([message], BUILT_IN_TYPES))[0] for message in messages]
+    assert values(from_messages(messages, BUILT_IN_TYPES)) == alone
+    assert alone[0] != alone[1]

@@ -1,5 +1,6 @@
 """The `recsys-stream` command."""
 
+import gc
 import logging
 import sys
 
@@ -39,6 +40,7 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default, a fifth of a start goes to collecting while libraries are imported
     try:
         cli.main(standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

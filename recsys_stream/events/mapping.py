@@ -45,7 +45,7 @@ class MessageMapping(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for envelope in message if isinstance(message, list) else [message]:
             for entry in _values(envelope, self.events) or [envelope]:
                 if isinstance(entry, dict):
-                    yield from self._translate(envelope | entry)
+                    yield from self._translate(entry if entry is envelope else envelope | entry)
                 else:
                     yield ValueError("an event must be an object")
 
@@ -83,16 +83,23 @@ def _keys(paths: Paths) -> list[list[str]]:
 
 
 def _values(document: Any, paths: Paths) -> list[Any]:
-    """A list on the way stands for each of its members. Null and empty text are no value."""
-    for keys in _keys(paths):
-        found = [document]
-        for key in keys:
-            children = [parent.get(key) for parent in found if isinstance(parent, dict)]
-            found = [each for child in children for each in (child if isinstance(child, list) else [child])]
-        if found := [value for value in found if value is not None and value != ""]:
-            return found
+    if type(document) is dict:
+        for keys in _keys(paths):
+            if keys[0] in document and (found := _along(document, keys)):
+                return found
     return []
 
 
+def _along(node: Any, keys: list[str]) -> list[Any]:
+    """A list on the way stands for each of its members. Null and empty text are no value."""
+    depth = 0
+    for key in keys:
+        node, depth = node.get(key) if type(node) is dict else None, depth + 1
+        if type(node) is list:
+            return [value for member in node for value in _along(member, keys[depth:])]
+    return [] if node is None or node == "" else [node]
+
+
 def _value(document: Any, paths: Paths) -> Any:
-    return next(iter(_values(document, paths)), None)
+    found = paths and _values(document, paths)
+    return found[0] if found else None

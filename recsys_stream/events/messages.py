@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.events.batch import AVAILABLE, MALFORMED, ROW, UNAVAILABLE, UNSTATED, Batch, Rows, make_batch
 from recsys_stream.events.facts import Fact, context_facts, description
-from recsys_stream.events.mapping import MessageMapping
+from recsys_stream.events.mapping import Found, MessageMapping
 from recsys_stream.events.schema import (
     ITEM,
     LINK,
@@ -76,19 +76,24 @@ def from_mapped(
 ) -> Batch:
     """As `from_messages`, for messages of another shape."""
 
-    def translate(message: bytes) -> list[Any]:
-        found = mapping.events_in(_format_of(message).anything(_within_limits(message)))
-        return [
-            Unreadable("", fault=str(each)) if type(each) is ValueError else _dict_with_care(each) for each in found
-        ]
+    def translate(message: bytes) -> list[Found]:
+        return list(mapping.events_in(_format_of(message).anything(_within_limits(message))))
 
-    return _from_decoded([_or_unreadable(translate, _unframed(message)) for message in messages], codes, received)
+    def refusal(message: bytes) -> list[Found]:
+        return [ValueError(_or_unreadable(translate, message).fault)]
+
+    found = _map_or(translate, list(map(_unframed, messages)), refusal)
+    events = _map_or(_from_dict, list(itertools.chain.from_iterable(found)), _dict_with_care)
+    return _from_decoded(events, codes, received, np.arange(len(found)).repeat(list(map(len, found))))
 
 
 def from_dicts(events: Sequence[Any], codes: Mapping[str, int]) -> Batch:
+    return _from_decoded(_map_or(_from_dict, events, _dict_with_care), codes, None)
+
+
+def _from_dict(event: Any) -> Any:
     # By way of msgpack, so that a dict meets exactly the rules that a message does.
-    decoded = _map_or(lambda event: _MSGPACK.one(_encode(event)), events, _dict_with_care)
-    return _from_decoded(decoded, codes, None)
+    return _MSGPACK.one(_encode(event))
 
 
 def _map_or(quick: Callable[[Input], Any], inputs: Sequence[Input], careful: Callable[[Input], Any]) -> list[Any]:
@@ -129,7 +134,7 @@ def _or_unreadable(decode: Callable[[Input], Any], source: Input) -> Any:
 
 
 def _dict_with_care(event: Any) -> Any:
-    return _or_unreadable(lambda event: _MSGPACK.one(_encode(event)), event)
+    return Unreadable("", fault=str(event)) if type(event) is ValueError else _or_unreadable(_from_dict, event)
 
 
 def _decode_with_care(message: bytes) -> Any:
@@ -145,8 +150,13 @@ def _decode_with_care(message: bytes) -> Any:
     return [_or_unreadable(decoders.one, part) for part in parts]
 
 
-def _from_decoded(events: list[Any], codes: Mapping[str, int], received: NDArray[np.int64] | None) -> Batch:
-    origins = np.arange(len(events))
+def _from_decoded(
+    events: list[Any],
+    codes: Mapping[str, int],
+    received: NDArray[np.int64] | None,
+    origins: NDArray[np.intp] | None = None,
+) -> Batch:
+    origins = np.arange(len(events)) if origins is None else origins
     shapes = set(map(type, events))
     if list in shapes:
         arrays = [event if type(event) is list else (event,) for event in events]
@@ -193,16 +203,23 @@ def _from_decoded(events: list[Any], codes: Mapping[str, int], received: NDArray
 def _gather_facts(events: list[Event], kinds: bytes, rows: Rows, notes: dict[int, str]) -> list[Fact]:
     facts: list[Fact] = []
     spans: list[tuple[int, int]] = []
+    gathered: dict[bytes | int, tuple[int, int]] = {}  # by context, which most events share with many others
     for row, (event, kind) in enumerate(zip(events, kinds, strict=True)):
         if row and event is events[row - 1] and row - 1 not in notes:
             spans.append(spans[-1])
             continue
         try:
-            found = description(event) if kind in (ITEM, USER) else context_facts(event.context)
-        except ValueError as fault:
-            found, notes[row] = [], str(fault)
-        spans.append((len(facts), len(found)))
-        facts += found
+            key = row if kind in (ITEM, USER) else _encode(event.context)
+        except _FAULTS:
+            key = row
+        if key not in gathered:
+            try:
+                found = description(event) if kind in (ITEM, USER) else context_facts(event.context)
+            except ValueError as fault:
+                found, notes[row] = [], str(fault)
+            gathered[key] = (len(facts), len(found))
+            facts += found
+        spans.append(gathered[key])
     rows["facts_at"], rows["facts_size"] = zip(*spans, strict=True)
     rows["available"] = [_AVAILABILITY[event.available] for event in events]
     return facts
