@@ -22,12 +22,13 @@ stack: .venv/installed-dev
 	$(BIN)/python -m devtools.stack
 
 # LOG names an event file; without it the demo's grocery log is used.
+LOG ?= journey
 bench: .venv/installed-bench
-	$(BIN)/python -m benchmarks.end_to_end $(LOG)
-	$(BIN)/python -m benchmarks.in_process $(LOG)
-	for size in small many-items many-users; do \
-		$(BIN)/python -m benchmarks.end_to_end $$size && $(BIN)/python -m benchmarks.in_process $$size || exit 1; \
+	for log in "$(LOG)" small many-items many-users; do \
+		for part in end_to_end stages in_process; do $(BIN)/python -m benchmarks.$$part "$$log" || exit 1; done; \
 	done
+	$(BIN)/python -m benchmarks.commands "$(LOG)"
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.serving --items 2000000 --rate 200
 	$(BIN)/python -m benchmarks.toolbox

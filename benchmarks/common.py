@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from devtools.streams import shop_log
+from devtools.streams import START_MS, shop_log
 from recsys_daemon import journey
+from recsys_stream import Recommender
 from recsys_stream.sources.address import KafkaAddress
 from recsys_stream.sources.event_file import EventFile
 
@@ -25,6 +26,8 @@ GENERATED: dict[str, Callable[[], pa.Table]] = {
     "many-items": lambda: as_purchases(shop_log(6_000_000, 300_000, 2_000_000)),
     "many-users": lambda: shop_log(20_000_000, 15_000_000, 200_000, days=20),
 }
+
+EVENTS_PER_VISIT = 4
 
 log_argument = click.argument("log", default="journey")
 
@@ -44,6 +47,17 @@ def described(name: str, log: pa.Table) -> str:
 
 def as_purchases(log: pa.Table) -> pa.Table:
     return log.set_column(log.schema.get_field_index("type"), "type", pa.repeat("purchase", len(log)))
+
+
+def visits(first: int, count: int, items: int = 200_000) -> pa.Table:
+    """Users from `first` on, with one visit each."""
+    log = shop_log(count * EVENTS_PER_VISIT, count, items, days=1, seed=first, start=START_MS + first)
+    log = log.sort_by("user").set_column(0, "timestamp", log["timestamp"])  # so that a visit keeps to one group
+    return log.set_column(1, "user", pa.array(np.arange(first, first + count).repeat(EVENTS_PER_VISIT)))
+
+
+def array_bytes(model: Recommender) -> int:
+    return sum(rows.nbytes for rows in model.engine.state.arrays().values())
 
 
 def messages_of(log: pa.Table) -> Iterator[tuple[bytes, str]]:

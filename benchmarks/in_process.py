@@ -21,44 +21,53 @@ from river import reco
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import compare, described, log_argument, percentiles, read_log, seconds, show
+from benchmarks.common import array_bytes, compare, described, log_argument, percentiles, read_log, seconds, show
 from recsys_stream import Recommender
 from recsys_stream.sources.event_file import EventFile, decode_chunk
 
 FACTORS = 64
 QUESTIONS = 200
+MOST_REFITTED_EVENTS = 2_000_000  # beyond this, one fit of ALS takes minutes
 
 
-def learned(log: pa.Table, **settings: Any) -> Recommender:
+def learned(log: pa.Table, passes: int = 1, **settings: Any) -> Recommender:
     model = Recommender(**settings)
-    model.learn(log)
+    model.learn(log, passes)
     return model
 
 
-def learning(log: pa.Table, matrix: sparse.csr_matrix, repeats: int) -> tuple[Recommender, AlternatingLeastSquares]:
-    for objective in ("softmax", "logistic"):
-        learned(log[:100], objective=objective)  # compiles
-    models: list[Recommender] = []
-    als = AlternatingLeastSquares(FACTORS, num_threads=1)
-    ours = seconds(lambda: models.__setitem__(slice(None), [learned(log)]), repeats)
-    compare("learn, default model", ours, "implicit's ALS", seconds(lambda: als.fit(matrix, show_progress=False), 1))
-
-    bpr, lightfm, entries = (
-        BayesianPersonalizedRanking(FACTORS, iterations=2, num_threads=1),
-        LightFM(FACTORS, loss="bpr"),
-        matrix.tocoo(),
-    )
-    peers = {
-        "implicit's BPR": seconds(lambda: bpr.fit(matrix, show_progress=False), repeats) / 2 / matrix.nnz,
-        "LightFM": seconds(lambda: lightfm.fit_partial(entries), 1) / matrix.nnz,
-    }
-    update = seconds(lambda: learned(log, objective="logistic", replay=0), repeats) / len(log)
-    for peer, theirs in peers.items():
+def logistic(log: pa.Table, matrix: sparse.csr_matrix, repeats: int) -> None:
+    """The peers are given a matrix of row numbers. Ours also looks up ids, and in a first pass keeps histories."""
+    learn = partial(learned, objective="logistic", replay=0)
+    learn(log[:100], passes=2)  # compiles
+    first = seconds(partial(learn, log), repeats)
+    further = (seconds(partial(learn, log, passes=3), repeats) - first) / 2
+    bpr = BayesianPersonalizedRanking(FACTORS, iterations=0, num_threads=1)
+    setting_up = seconds(partial(bpr.fit, matrix, show_progress=False), 2)
+    bpr.iterations = 2
+    theirs = (seconds(partial(bpr.fit, matrix, show_progress=False), repeats) - setting_up) / 2
+    del bpr
+    lightfm, entries = LightFM(FACTORS, loss="bpr").fit_partial(matrix.tocoo(), epochs=0), matrix.tocoo()
+    rates = matrix.nnz / np.array([theirs, seconds(partial(lightfm.fit_partial, entries), repeats)])
+    for name, taken in (("first pass", first), ("further passes", further)):
+        ours = len(log) / taken
         show(
-            f"logistic updates, beside {peer}",
-            f"{1e-6 / update:.1f}M/s; {1e-6 / theirs:.1f}M/s; {theirs / update:.1f}x",
+            f"logistic updates, {name}",
+            f"{ours / 1e6:.1f}M/s; BPR {rates[0] / 1e6:.1f}M/s, LightFM {rates[1] / 1e6:.1f}M/s; "
+            f"{ours / max(rates):.1f}x",
         )
-    return models[0], als
+
+
+def learning(
+    log: pa.Table, matrix: sparse.csr_matrix, repeats: int
+) -> tuple[Recommender, AlternatingLeastSquares, float]:
+    learned(log[:100])  # compiles
+    ours, als = seconds(partial(learned, log), repeats), AlternatingLeastSquares(FACTORS, num_threads=1)
+    fits = repeats if len(log) < MOST_REFITTED_EVENTS else 1
+    compare(
+        "learn, default model", ours, "implicit's ALS", seconds(partial(als.fit, matrix, show_progress=False), fits)
+    )
+    return learned(log), als, ours
 
 
 def one_at_a_time(log: pa.Table) -> None:
@@ -101,7 +110,7 @@ def asking(model: Recommender, als: AlternatingLeastSquares, log: pa.Table, matr
     show("share of the exact top 20 that is found", f"{np.mean(shares):.1%}")
 
 
-def reading(log: pa.Table, model: Recommender) -> None:
+def reading(log: pa.Table, model: Recommender, learning_seconds: float, repeats: int) -> None:
     def read(path: Path) -> None:
         with EventFile(path) as file:
             for chunk in file.chunks():
@@ -115,17 +124,15 @@ def reading(log: pa.Table, model: Recommender) -> None:
         ):
             path = Path(folder) / f"log{suffix}"
             write(log, path)
-            compare(
-                f"read, sort and check {suffix}",
-                seconds(partial(read, path), 1),
-                "pyarrow's read",
-                seconds(partial(peer, path), 1),
+            ours, theirs = (seconds(partial(reader, path), repeats) for reader in (read, peer))
+            show(
+                f"read, check and decode {suffix}",
+                f"{ours:.2f} s, {ours / learning_seconds:.0%} of learning's time; pyarrow's read {theirs:.2f} s",
             )
         started = time.perf_counter()
         model.save(folder)
-        size = sum(rows.nbytes for rows in model.engine.state.arrays().values())
         show(
-            f"save and load {size / 1e6:,.0f} MB",
+            f"save and load {array_bytes(model) / 1e6:,.0f} MB",
             f"{time.perf_counter() - started:.2f} s; {seconds(lambda: Recommender.load(folder), 1):.2f} s",
         )
 
@@ -139,10 +146,11 @@ def main(log: str, repeats: int) -> None:
     matrix = sparse.csr_matrix((np.ones(len(events), np.float32), places))
     print(f"In process: {described(log, events)}")
     with threadpool_limits(1):
-        model, als = learning(events, matrix, repeats)
+        logistic(events, matrix, repeats)
+        model, als, learning_seconds = learning(events, matrix, repeats)
         one_at_a_time(events)
         asking(model, als, events, matrix)
-    reading(events, model)
+    reading(events, model, learning_seconds, repeats)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,8 @@ class Durable:
             settings = Settings().changed(manifest.settings["model"]).reopened(changes)
             loaded = cls(Engine(settings, manifest.settings["caps"]))
             loaded.engine.id = manifest.model
-            loaded._take_over(manifest, read_segments(store, manifest.generations), str(store))
+            loaded._check_fit(manifest, str(store))
+            loaded._take_over(manifest, read_segments(store, manifest.generations))
             return loaded
 
         return read_whole(store, read)
@@ -49,13 +50,16 @@ class Durable:
         ids = [generation.id for generation in newer.generations]
         if self.manifest is None or self.manifest.head not in ids:
             return False
+        self._check_fit(newer, str(store))
+        arrays = {name: self.engine.state.room_for(name)[: array.rows] for name, array in newer.arrays.items()}
+        generations = newer.generations[ids.index(self.manifest.head) + 1 :]
         try:
             # Read first, so that an outage cannot leave the model half updated.
-            segments = list(read_segments(store, newer.generations[ids.index(self.manifest.head) + 1 :]))
+            segments = list(snapshot.differences(read_segments(store, reversed(generations)), arrays))
         except PieceMissingError:
             return False
         with self.engine.still:
-            self._take_over(newer, segments, str(store))
+            self._take_over(newer, segments)
         return True
 
     def descends_from(self, stored: Manifest) -> bool:
@@ -77,7 +81,7 @@ class Durable:
             engine.id, state.arrays(), state.take_unsaved(), engine.description(), engine.summary(), self.positions
         )
 
-    def _take_over(self, manifest: Manifest, segments: Iterable[Segment], store: str) -> None:
+    def _check_fit(self, manifest: Manifest, store: str) -> None:
         state = self.engine.state
         layouts = {name: layout_of(rows.dtype) for name, rows in state.arrays().items()}
         if layouts != {name: array.layout for name, array in manifest.arrays.items()}:
@@ -90,6 +94,9 @@ class Durable:
                 raise SettingsError(
                     f"the model in {store} does not fit max_memory; it needs about {needed / 1e6:.0f}MB"
                 )
+
+    def _take_over(self, manifest: Manifest, segments: Iterable[Segment]) -> None:
+        state = self.engine.state
         replaced: dict[str, NDArray[np.bool_]] = {}
         for segment in segments:
             if segment.array not in replaced:

@@ -18,7 +18,7 @@ from recsys_daemon.vitals import Vitals
 from recsys_stream import Recommender
 from recsys_stream.errors import CheckpointError, SettingsError
 from recsys_stream.persistence import Durable
-from recsys_stream.store import snapshot
+from recsys_stream.store import snapshot, transactions
 from recsys_stream.store.base import FencedError
 from recsys_stream.store.checkpoints import require_manifest
 from recsys_stream.store.format import FORMAT, decode_piece
@@ -215,3 +215,36 @@ def test_a_stored_model_of_every_format_opens_whole(version, objective, tmp_path
     model.learn([*stored_model.STALE_EVENTS, click("u0", "i1") | {"type": "wish"}])
     assert model.status()["events_ignored"] == len(stored_model.STALE_EVENTS)
     assert [item for item, _ in model.recommend("u0", where={"in": "de"})] == ["i1"]
+
+
+def test_a_follower_that_missed_checkpoints_takes_the_newest_form_of_each_row(store, prefix):
+    def describe(available):
+        model.learn([{"type": "item", "item": "i1", "available": available}])
+        checkpointer.write()
+
+    with writing(store, prefix) as (model, checkpointer, opened):
+        model.learn(LOG[:37_000])
+        describe(True)
+        follower = Durable.load(opened, {})
+        for start in range(37_000, 37_100, 20):
+            model.learn(LOG[start : start + 20])
+            describe(False)
+            describe(True)
+        assert follower.follow(opened, require_manifest(opened))
+    assert fingerprint(Recommender.over(follower)) == fingerprint(model)
+
+
+def test_a_write_is_dropped_if_the_lease_changes_hands_after_it_was_checked(redis, prefix, monkeypatch):
+    with leased(redis.url, prefix) as holder, contextlib.closing(open_store(redis.url, prefix)) as other:
+        await_owner = transactions._await_owner
+
+        def overtaken(*arguments):
+            owner = await_owner(*arguments)
+            while not other.acquire():
+                redis.client.hset(f"{prefix}:lease", "until", 0)
+            return owner
+
+        monkeypatch.setattr(transactions, "_await_owner", overtaken)
+        with pytest.raises(FencedError):
+            holder.write_pieces([("piece", b"late")])
+        assert holder.read_piece("piece") is None

@@ -197,3 +197,13 @@ def test_group_numbers_outlast_learning_and_a_restart(tmp_path):
     )
     with pytest.raises(InputError, match="fewer users"):
         learned([click("a", "x")]).segments("users", 2)
+
+
+def test_negatives_are_never_items_that_came_with_an_alias():
+    model = Recommender(objective="squared", negatives=5, user_l2=0, item_l2=0, replay=0)
+    model.learn([click("cookie", "linked"), click("other", "free"), {"type": "link", "user": "ann", "alias": "cookie"}])
+    before = dict(zip(*model.item_vectors(), strict=True))
+    model.learn([click("ann", "own")] * 50)
+    after = dict(zip(*model.item_vectors(), strict=True))
+    assert np.array_equal(after["linked"], before["linked"])
+    assert not np.array_equal(after["free"], before["free"])

@@ -23,6 +23,7 @@ LONGEST_SECONDS = 60.0
 TIME_SHARE = 0.1
 USUAL_BYTES_PER_SECOND = 1e9
 REST_SECONDS = 0.002
+CATCHING_UP = 0.75  # of the changes that a head start wrote, the most that may come anew for another to be worth it
 MOST_HEAD_STARTS, QUICKLY_COPIED_BYTES = 8, 4 << 20
 ALWAYS_COPIED_BYTES = 64 << 20
 
@@ -96,7 +97,9 @@ class Checkpointer:
         if self._vitals.in_backlog or len(taken) == MOST_HEAD_STARTS:
             return False
         with self._durable.engine.still:
-            return previous is None or self._durable.engine.state.unsaved_bytes() > QUICKLY_COPIED_BYTES
+            unsaved = self._durable.engine.state.unsaved_bytes()
+        is_catching_up = not taken or unsaved < CATCHING_UP * taken[-1].contents.changed_bytes
+        return previous is None or (unsaved > QUICKLY_COPIED_BYTES and is_catching_up)
 
     def _snapshot(self, previous: Manifest | None, rolls: bool = True) -> Snapshot:
         with self._durable.engine.still:

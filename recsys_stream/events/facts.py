@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ def description(event: Event) -> list[Fact]:
             if not isinstance(fields, dict):
                 raise ValueError(f"{name} must map names to values")
             for field, values in fields.items():
-                facts += _field(role, field, values)
+                facts += (_single if _is_small(values) else _field)(role, field, values)
                 if len(facts) > MAX_FACTS:
                     raise ValueError(f"it has more than {MAX_FACTS} names and values")
     return facts
@@ -82,20 +82,31 @@ def context_facts(context: object) -> list[Fact]:
     return [fact for fact in facts if fact][:MAX_CONTEXT_FIELDS]
 
 
-def pack(facts: Iterable[Fact], start: int = 0) -> tuple[Any, bytes]:
+def pack(facts: Sequence[Fact], start: int = 0) -> tuple[Any, bytes]:
     """As an array of FACT, and the text that it points into from `start` on."""
-    rows, texts = [], []
-    for text, *rest in facts:
-        rows.append((start, len(text), *rest))
-        texts.append(text)
-        start += len(text)
-    return np.array(rows, FACT), b"".join(texts)
+    if not facts:
+        return NO_FACTS, b""
+    packed, (texts, *columns) = np.empty(len(facts), FACT), zip(*facts, strict=True)
+    packed["size"] = sizes = np.fromiter(map(len, texts), np.int64)
+    packed["at"] = start + sizes.cumsum() - sizes
+    packed["role"], packed["field"], packed["value"], packed["number"] = columns
+    return packed, b"".join(texts)
 
 
 def spelled(text: bytes) -> tuple[str, str]:
     """The field and the value in a fact's text."""
     field, _, value = text[1:].partition(b"\0")
     return field.decode(), value.partition(b"\xff")[0].decode(errors="ignore")
+
+
+def _is_small(value: object) -> bool:
+    return len(value) <= MAX_ID_BYTES if isinstance(value, str) else isinstance(value, int | float)
+
+
+@functools.lru_cache(4096, typed=True)
+def _single(role: int, field: object, value: object) -> tuple[Fact, ...]:
+    """Most values are shared by many items."""
+    return tuple(_field(role, field, value))
 
 
 def _field(role: int, field: object, values: object) -> Iterator[Fact]:

@@ -21,7 +21,7 @@ from recsys_stream.sources.record_batches import WholeBatches
 
 log = logging.getLogger(__name__)
 
-BATCH_MESSAGES = 8192
+BATCH_MESSAGES = 16384
 PAUSE_ABOVE_MESSAGES = 2 * BATCH_MESSAGES
 METADATA_EVERY_MS = 2000
 SILENCE_SECONDS = 10.0
@@ -97,6 +97,7 @@ class KafkaSource:
             metadata_max_age_ms=METADATA_EVERY_MS,
             fetch_max_wait_ms=250,
             fetch_max_bytes=16 << 20,
+            max_partition_fetch_bytes=2 << 20,
             metrics_enabled=False,
         )
         consumer._fetcher.PartitionRecords = WholeBatches

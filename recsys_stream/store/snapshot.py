@@ -7,7 +7,7 @@ nothing is ever compacted.
 import hashlib
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,10 @@ class Contents:
     settings: dict[str, Any]
     summary: dict[str, int]
     positions: dict[str, dict[str, Any]]
+
+    @property
+    def changed_bytes(self) -> int:
+        return sum(len(numbers) * self.arrays[name].itemsize for name, numbers in self.changed.items())
 
 
 class Snapshot:
@@ -83,14 +87,28 @@ def layout_of(dtype: np.dtype[Any]) -> str:
 
 def apply(segment: Segment, array: NDArray[Any]) -> NDArray[np.intp]:
     """Put a segment's rows in their places, and return their numbers."""
-    target = _as_bytes(array)
+    numbers, rows = _unpack(segment, array)
+    _as_bytes(array)[numbers if len(segment.numbers) else slice(segment.first, segment.first + len(rows))] = rows
+    return numbers
+
+
+def differences(newest_first: Iterable[Segment], arrays: Mapping[str, NDArray[Any]]) -> Iterator[Segment]:
+    """The newest form of each row, if it is not the one that `arrays` hold. Most of a rolling copy is."""
+    met = {name: np.zeros(len(array), np.bool_) for name, array in arrays.items()}
+    for segment in newest_first:
+        array = arrays[segment.array]
+        numbers, rows = _unpack(segment, array)
+        is_news = ~met[segment.array][numbers] & (_as_bytes(array)[numbers] != rows).any(axis=1)
+        met[segment.array][numbers] = True
+        if is_news.any():
+            yield _listed(segment.array, numbers[is_news], rows[is_news])
+
+
+def _unpack(segment: Segment, array: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
     rows = np.frombuffer(segment.rows, np.uint8).reshape(-1, array.itemsize)
     if len(segment.numbers):
-        numbers = np.frombuffer(segment.numbers, _NUMBER).astype(np.intp)
-        target[numbers] = rows
-        return numbers
-    target[segment.first : segment.first + len(rows)] = rows
-    return np.arange(segment.first, segment.first + len(rows))
+        return np.frombuffer(segment.numbers, _NUMBER).astype(np.intp), rows
+    return np.arange(segment.first, segment.first + len(rows)), rows
 
 
 def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -101,13 +119,17 @@ def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 def _segment(name: str, array: NDArray[Any], rows: Selection) -> Segment:
     if isinstance(rows, range):
         return Segment(name, rows.start, memoryview(b""), _as_bytes(array)[rows.start : rows.stop].flatten().data)
-    return Segment(name, 0, rows.astype(_NUMBER).view(np.uint8).data, _as_bytes(array).take(rows, axis=0).ravel().data)
+    return _listed(name, rows, _as_bytes(array).take(rows, axis=0))
+
+
+def _listed(name: str, numbers: NDArray[np.intp], rows: NDArray[np.uint8]) -> Segment:
+    return Segment(name, 0, numbers.astype(_NUMBER).view(np.uint8).data, rows.ravel().data)
 
 
 def _select(contents: Contents, start: Cursor, lap_share: float) -> tuple[list[tuple[str, Selection]], Cursor]:
     arrays = contents.arrays
     total = sum(rows.nbytes for rows in arrays.values())
-    changed = sum(len(numbers) * arrays[name].itemsize for name, numbers in contents.changed.items())
+    changed = contents.changed_bytes
     budget = max(changed, int(total * lap_share), 1)
     if changed + budget >= total:
         return [(name, range(len(rows))) for name, rows in arrays.items()], (start[0] + 1, *start[1:])
