@@ -1,4 +1,4 @@
-"""How functions are compiled: `kernel` for those that Python calls, `step` for those that kernels call."""
+"""How functions are compiled: kernels are those that Python calls, steps and routines those that kernels call."""
 
 import functools
 import hashlib
