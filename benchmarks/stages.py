@@ -72,7 +72,7 @@ def bytes_changed_per_event(model: Recommender, log: pa.Table) -> float:
     """The rows that it only reads are not counted."""
     durable, changed = Durable(model.engine), []
     durable.contents()
-    for event in log[-SAMPLED_EVENTS:].to_pylist():
+    for event in log.to_pylist():
         model.learn([event])
         contents = durable.contents()
         tables = model.engine.state.caps
@@ -98,8 +98,9 @@ def random_bytes_per_second(size: int) -> float:
 @click.command()
 @log_argument
 def main(log: str) -> None:
-    events, durable = read_log(log), Durable.new({})
-    print(f"Stages: {described(log, events)}")
+    whole, durable = read_log(log), Durable.new({})
+    events, held_out = whole[:-SAMPLED_EVENTS], whole[-SAMPLED_EVENTS:]
+    print(f"Stages: {described(log, whole)}")
     with Kafka() as broker, Redis() as redis:
         topic, small = broker.create_topic(), broker.create_topic()
         Sender(topic).send_all(events)
@@ -110,7 +111,7 @@ def main(log: str) -> None:
     for name, duration in taken.items():
         show(name, f"{duration / len(events) * 1e6:.2f} µs per event, {duration / sum(taken.values()):.0%}")
     model = Recommender.over(durable)
-    changed, speed = bytes_changed_per_event(model, events), random_bytes_per_second(array_bytes(model))
+    changed, speed = bytes_changed_per_event(model, held_out), random_bytes_per_second(array_bytes(model))
     show(
         f"an event changes {changed:,.0f} bytes of {array_bytes(model) / 1e6:,.0f} MB",
         f"{changed / speed * 1e6:.2f} µs at {speed / 1e9:.1f} GB/s; "

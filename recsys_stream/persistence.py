@@ -1,5 +1,6 @@
 """An engine together with the checkpoint that it came from or was last saved as."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -46,16 +47,18 @@ class Durable:
         return read_whole(store, read)
 
     def follow(self, store: Store, newer: Manifest) -> bool:
-        """Apply the generations written since ours, unless `newer` no longer builds on it."""
-        ids = [generation.id for generation in newer.generations]
-        if self.manifest is None or self.manifest.head not in ids:
+        """Become `newer`, a checkpoint of the same model, unless that takes a new load."""
+        ours = self.manifest
+        if ours is None:
             return False
         self._check_fit(newer, str(store))
+        if any(array.rows < ours.arrays[name].rows for name, array in newer.arrays.items()):
+            return False
         arrays = {name: self.engine.state.room_for(name)[: array.rows] for name, array in newer.arrays.items()}
-        generations = newer.generations[ids.index(self.manifest.head) + 1 :]
+        generations = itertools.takewhile(lambda each: each.id != ours.head, reversed(newer.generations))
         try:
             # Read first, so that an outage cannot leave the model half updated.
-            segments = list(snapshot.differences(read_segments(store, reversed(generations)), arrays))
+            segments = list(snapshot.differences(read_segments(store, generations), arrays))
         except PieceMissingError:
             return False
         with self.engine.still:

@@ -55,15 +55,15 @@ class Publication:
             self._misses += departed is None
             self._remove_unknown(names, departed or [])
 
-    def send_fresh(self, most: int = KEYS_PER_WRITE) -> bool:
+    def send_fresh(self) -> bool:
         """Remove what has left, and write some of what events have touched. Returns whether that was all."""
         self.remove_departed()
         was_all = True
         for names in (self._engine.items, self._engine.users):
             with self._engine.still:
-                touched = names.take_touched(most)
+                touched = names.take_touched(KEYS_PER_WRITE)
             self._write(names, touched)
-            was_all &= len(touched) < most
+            was_all &= len(touched) < KEYS_PER_WRITE
         return was_all
 
     def send_fallbacks(self) -> None:

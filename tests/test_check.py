@@ -77,3 +77,11 @@ def test_a_setting_that_the_stored_model_cannot_take_is_refused(orders, tmp_path
     (tmp_path / "shop.toml").write_text("[model]\nseed = 4\n")
     place = ["--source", orders, "--store", tmp_path / "store", "--config", tmp_path / "shop.toml"]
     assert "cannot change" in command("check", *place, status=2).stderr
+
+
+def test_a_redis_user_who_may_not_run_transactions_is_a_problem(orders):
+    with Redis() as store:
+        store.client.execute_command("ACL", "SETUSER", "shop", "on", ">secret", "~*", "+@all", "-@transaction")
+        said = findings(orders, f"redis://shop:secret@{store.address}", status=1)
+    assert "problem store" in said
+    assert "transactions" in said

@@ -231,6 +231,13 @@ def test_a_follower_that_missed_checkpoints_takes_the_newest_form_of_each_row(st
             describe(False)
             describe(True)
         assert follower.follow(opened, require_manifest(opened))
+        assert fingerprint(Recommender.over(follower)) == fingerprint(model)
+
+        model.learn([{"type": "delete_user", "user": "u1"}, *shop_log(60_000, 9000, 3000, seed=1).to_pylist()])
+        checkpointer.write()
+        assert follower.manifest.head not in {each.id for each in require_manifest(opened).generations}
+        assert follower.follow(opened, require_manifest(opened))
+    assert Recommender.over(follower).recommend("u8000") == model.recommend("u8000")
     assert fingerprint(Recommender.over(follower)) == fingerprint(model)
 
 

@@ -428,7 +428,26 @@ def test_publish_keeps_each_users_events_in_one_partition(kafka, saved):
 
 
 CELLS = st.sampled_from(
-    ["a", "7", "", " ", " b", '"c"', ' "d"', '"e,f"', '"g\nh"', '"', 'i"j', '"k"l', '""', "user", "\ufeffm"]
+    [
+        "a",
+        "7",
+        "",
+        " ",
+        " b",
+        '"c"',
+        ' "d"',
+        ' "',
+        ' ",n"',
+        '"o, "',
+        '"e,f"',
+        '"g\nh"',
+        '"',
+        'i"j',
+        '"k"l',
+        '""',
+        "user",
+        "\ufeffm",
+    ]
 )
 
 

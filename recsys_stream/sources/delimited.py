@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 HEADER_LINES = 100  # how far down a header is looked for
 SEPARATORS = ",;\t|"
 STRETCH_CHARACTERS = 1 << 20
+# At the start of a cell, and so not at the end of "A, ".
+_SPACED_QUOTE = r'\n(?:(?:"(?:[^"\n]|"")*"[^{0}\n]*|[^"{0}\n][^{0}\n]*)?[{0}])* +"'
 _JOINED = "%s: quotes join lines %d to %d into one row, though they look like several; if they are, remove the quotes"
 
 
@@ -71,7 +73,7 @@ def _regular_cells(
         # An open quote would swallow the line added at the end, and pyarrow would drop a byte-order mark at the start.
         edge = f"edge{separator * (len(header) - 1)}\n"
         text = f"{edge}{stretch}{edge}".encode(errors="surrogateescape")
-        if ' "' in stretch and pc.match_substring_regex(text, f'[{separator}\n] +"[^{separator}\n]').as_py():
+        if ' "' in stretch and pc.match_substring_regex(text, _SPACED_QUOTE.format(separator)).as_py():
             return None  # pyarrow sees no quote behind a space
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text),

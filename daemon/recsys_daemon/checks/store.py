@@ -26,11 +26,17 @@ def check_store(store: Store, options: RunOptions) -> Iterator[Finding]:
     with store.connection.calling() as (client, keys):
         client.ping()
         try:
-            client.eval(_WRITES_NOTHING, 1, keys.lease)
+            with client.pipeline() as transaction:
+                transaction.watch(keys.term)
+                transaction.unwatch()
+                transaction.multi()
+                transaction.eval(_WRITES_NOTHING, 1, keys.lease).execute()
             yield Finding(OK, "store", f"{store} answers and takes writes")
         except redis.ResponseError as error:
             yield Finding(
-                PROBLEM, "store", f"{store} must be a primary, version 7 or later, that runs scripts: {error}"
+                PROBLEM,
+                "store",
+                f"{store} must be a primary, version 7 or later, that runs scripts and transactions: {error}",
             )
         try:
             info = client.info()
