@@ -16,7 +16,7 @@ from devtools.services import Kafka, Redis
 from devtools.streams import shop_log
 from recsys_stream import Recommender
 
-USERS, FEW_ITEMS = 2_000_000, 5000
+USERS, FEW_ITEMS = 4_000_000, 5000  # many, since tables grow by huge pages
 
 
 def bytes_per_user() -> float:

@@ -121,12 +121,10 @@ def measure_clients(topic: str, store: Redis, broker: Kafka) -> None:
             (np.frombuffer(b"".join(vectors), "<f4").reshape(len(items), -1) @ np.frombuffer(user, "<f4")).tolist()
         )
 
-    compare(
-        "Reader.score of 50 items",
-        seconds(lambda: reader.score("u1", items), 2001),
-        "MGET and numpy",
-        seconds(bare_score, 2001),
-    )
+    # In turns, since a round trip's time depends on which core Redis is on just then.
+    turns = [(seconds(lambda: reader.score("u1", items), 1), seconds(bare_score, 1)) for _ in range(5000)]
+    ours, theirs = np.median(turns, axis=0)
+    compare("Reader.score of 50 items", ours, "MGET and numpy", theirs)
     reader.recommend("u1")
     show("Reader.recommend", percentiles([seconds(lambda: reader.recommend("u1"), 1) for _ in range(200)]))
     bare, name, count = (

@@ -19,7 +19,7 @@ INDEX = record(
 
 
 def buckets_for(rows: int) -> int:
-    return rows * 4 // 3 + 2
+    return rows + 2
 
 
 @step
@@ -80,7 +80,7 @@ def _push(index: Index, row: int) -> None:
 def insert(index: Index, hashed: int, row: int) -> None:
     extent = index.buckets.extent
     extent.live += 1
-    while extent.used * 3 < extent.live * 4:
+    while extent.used < extent.live:
         if extent.used > index.mask:
             index.mask = index.mask * 2 + 1
         split = at(index.buckets, extent.used & (index.mask >> 1))
