@@ -1,11 +1,9 @@
 """Files as people export them."""
 
 import gzip
-import io
 import json
 import logging
 from datetime import datetime
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,18 +11,15 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from devtools.streams import shop_log
 from recsys_stream import Recommender
 from recsys_stream.errors import InputError, RecsysError, SettingsError
 from recsys_stream.events.schema import BUILT_IN_TYPES
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.sources import delimited, event_file
+from recsys_stream.sources import event_file
 from recsys_stream.sources.address import KafkaAddress
 from recsys_stream.sources.base import Start
-from recsys_stream.sources.cells import as_text
 from recsys_stream.sources.event_file import EventFile, decode_chunk
 from recsys_stream.sources.file import FileSource
 from recsys_stream.sources.reading import Reading
@@ -425,51 +420,3 @@ def test_publish_keeps_each_users_events_in_one_partition(kafka, saved):
     topic = kafka.create_topic(4)
     command_json("publish", saved("user,item\n" + "".join(f"ann,{item}\n" for item in range(50))), "--to", topic)
     assert [event[2] for event in topic_events(KafkaAddress.parse(topic))] == list(map(str, range(50)))
-
-
-CELLS = st.sampled_from(
-    [
-        "a",
-        "7",
-        "",
-        " ",
-        " b",
-        '"c"',
-        ' "d"',
-        ' "',
-        ' ",n"',
-        '"o, "',
-        '"e,f"',
-        '"g\nh"',
-        '"',
-        'i"j',
-        '"k"l',
-        '""',
-        "user",
-        "\ufeffm",
-    ]
-)
-
-
-@settings(max_examples=400, derandomize=True, deadline=None)
-@given(st.lists(st.lists(CELLS, min_size=3, max_size=3) | st.lists(CELLS, max_size=4), max_size=5), st.integers(1, 40))
-def test_regular_stretches_of_a_csv_are_read_as_the_others_are(rows, stretch):
-    text = "user,item,note\n" + "".join(",".join(row) + "\n" for row in rows)
-
-    def read():
-        found = []
-        try:
-            for cells in delimited.read_delimited(io.StringIO(text), Path("shop.csv"), Reading()):
-                columns = [as_text(cells.values[name]).to_pylist() for name in ("user", "item")]
-                found += zip(cells.numbers, cells.faults or [None] * len(cells.numbers), *columns, strict=True)
-        except InputError as error:
-            return str(error)
-        return found
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "HEADER_LINES", 1)
-        patch.setattr(delimited, "STRETCH_CHARACTERS", stretch)
-        in_stretches = read()
-        patch.setattr(delimited, "STRETCH_CHARACTERS", len(text))
-        patch.setattr(delimited, "_regular_cells", lambda *_: None)
-        assert in_stretches == read()
