@@ -145,8 +145,8 @@ def routine(function: Function) -> Function:
     return _part(function, inline=False)
 
 
-def by_layout(field: str, with_field: Function, without_field: Function) -> Function:
-    """One of two steps, chosen by whether the first argument has a field. Only that one is compiled."""
+def by_layout(field: str, with_field: Function, without_field: Function | None = None) -> Function:
+    """One of two steps, or one or nothing, by whether the first argument has a field. Only that one is compiled."""
 
     def chosen(*_: Any) -> Any:
         raise TypeError("only compiled code can call this")
@@ -154,6 +154,8 @@ def by_layout(field: str, with_field: Function, without_field: Function) -> Func
     def choose(*arguments):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
         types = arguments[0] if isinstance(arguments[0], numba.types.BaseTuple) else arguments
         function = with_field if field in types[0].fields else without_field
+        if function is None:
+            return lambda *arguments: None
         return lambda *arguments: function(*arguments)
 
     numba.extending.overload(chosen, jit_options={"forceinline": True, "pipeline_class": _PartCompiler, **_OPTIONS})(

@@ -17,12 +17,7 @@ MOST_ALIASES = 32
 UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
 
 
-@step
-def _has_no_ranker(model: Model, row: int) -> None:
-    pass
-
-
-_assign_traits = by_layout("ranker", traits.assign, _has_no_ranker)
+_assign_traits = by_layout("ranker", traits.assign)
 
 
 @step

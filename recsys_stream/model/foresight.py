@@ -62,9 +62,4 @@ def _load_context(model: Model, number: int) -> None:
             prefetch_to_edit(model.items.rows, newest.item[slot] if slot >= 0 else older.item[slot + CHUNK_EVENTS])
 
 
-@step
-def _load_nothing(model: Model, number: int) -> None:
-    pass
-
-
-_load_for_objective = by_layout("pool", _load_context, _load_nothing)
+_load_for_objective = by_layout("pool", _load_context)

@@ -139,12 +139,7 @@ def _clear_rankers_rows(model: Model, number: int) -> None:
     _clear_beside(model.traits, number)
 
 
-@step
-def _has_no_ranker(model: Model, number: int) -> None:
-    pass
-
-
-_clear_if_ranked = by_layout("ranker", _clear_rankers_rows, _has_no_ranker)
+_clear_if_ranked = by_layout("ranker", _clear_rankers_rows)
 
 
 @routine

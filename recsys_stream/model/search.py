@@ -228,12 +228,7 @@ def _offer(model: Model, row: int, rows: RowNumbers, scores: Floats) -> None:
             keep_best(rows, scores, len(rows), row, score)
 
 
-@step
-def _stay(model: Model, rows: RowNumbers, scores: Floats) -> None:
-    pass
-
-
-_walk = by_layout("neighbours", _walk_neighbours, _stay)
+_walk = by_layout("neighbours", _walk_neighbours)
 
 
 @step
