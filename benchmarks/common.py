@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from devtools.streams import START_MS, shop_log
-from recsys_daemon import journey
+from recsys_daemon.cli import journey
 from recsys_stream import Recommender
-from recsys_stream.sources.address import KafkaAddress
-from recsys_stream.sources.event_file import EventFile
+from recsys_stream.sources.files.event_file import EventFile
+from recsys_stream.sources.kafka.address import KafkaAddress
 
 GENERATED: dict[str, Callable[[], pa.Table]] = {
     "journey": journey.purchases,

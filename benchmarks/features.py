@@ -13,8 +13,8 @@ import click
 import numpy as np
 import pyarrow as pa
 
-from recsys_daemon import journey
-from recsys_daemon.output import show_rows
+from recsys_daemon.cli import journey
+from recsys_daemon.cli.output import show_rows
 from recsys_stream import Recommender
 
 TOP = 20

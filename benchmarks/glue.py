@@ -16,7 +16,7 @@ from lightfm import LightFM
 from river import optim, reco
 from scipy import sparse
 
-from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.sources.kafka.address import KafkaAddress
 
 FACTORS = 64
 MINI_BATCH = 100_000

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import array_bytes, compare, described, log_argument, percentiles, read_log, seconds, show
 from recsys_stream import Recommender
-from recsys_stream.sources.event_file import EventFile, decode_chunk
+from recsys_stream.sources.files.event_file import EventFile, decode_chunk
 
 FACTORS = 64
 QUESTIONS = 200

@@ -19,18 +19,18 @@ from recsys_stream import Recommender
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel
-from recsys_stream.model.simd import load, store
-from recsys_stream.model.state import reserve
-from recsys_stream.model.table import prefetch_element, record
-from recsys_stream.persistence import Durable
-from recsys_stream.publishing import Publication
-from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.model.numeric.simd import load, store
+from recsys_stream.model.storage.state import reserve
+from recsys_stream.model.storage.table import prefetch_element, record
+from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Start
-from recsys_stream.sources.kafka import KafkaSource
+from recsys_stream.sources.kafka.address import KafkaAddress
+from recsys_stream.sources.kafka.source import KafkaSource
 from recsys_stream.store.open import leased
 from recsys_stream.store.redis import RedisStore
 from recsys_stream.store.snapshot import Snapshot
 from recsys_stream.store.vectors import VectorWriter
+from recsys_stream.vector_sync import VectorSync
 
 SAMPLED_EVENTS, VISITED_ROWS, ROWS_AHEAD = 300, 10_000_000, 16
 ROW = record(("vector", "f4", 80))  # as large as an item's
@@ -45,7 +45,7 @@ def read_all(topic: str, codes: dict[str, int]) -> list[Batch]:
     return batches
 
 
-def stage_seconds(topic: str, url: str, durable: Durable) -> dict[str, float]:
+def stage_seconds(topic: str, url: str, persistent: PersistentModel) -> dict[str, float]:
     taken = {}
 
     @contextlib.contextmanager
@@ -55,26 +55,26 @@ def stage_seconds(topic: str, url: str, durable: Durable) -> dict[str, float]:
         taken[name] = time.perf_counter() - started
 
     with stage("fetching and decoding"):
-        batches = read_all(topic, durable.engine.codes)
+        batches = read_all(topic, persistent.engine.codes)
     with stage("learning"):
         for batch in batches:
-            durable.engine.learn(batch)
+            persistent.engine.learn(batch)
     with leased(url, "stages") as opened:
         assert isinstance(opened, RedisStore)
         with stage("one whole checkpoint"):
-            opened.write_pieces(Snapshot(durable.contents(), None, 1).pieces())
+            opened.write_pieces(Snapshot(persistent.contents(), None, 1).pieces())
         with stage("publishing every vector"):
-            Publication(durable.engine, VectorWriter(opened)).finish({})
+            VectorSync(persistent.engine, VectorWriter(opened)).finish({})
     return taken
 
 
 def bytes_changed_per_event(model: Recommender, log: pa.Table) -> float:
     """The rows that it only reads are not counted."""
-    durable, changed = Durable(model.engine), []
-    durable.contents()
+    persistent, changed = PersistentModel(model.engine), []
+    persistent.contents()
     for event in log.to_pylist():
         model.learn([event])
-        contents = durable.contents()
+        contents = persistent.contents()
         tables = model.engine.state.caps
         changed.append(sum(len(contents.changed[name]) * contents.arrays[name].itemsize for name in tables))
     return float(np.mean(changed))
@@ -98,19 +98,19 @@ def random_bytes_per_second(size: int) -> float:
 @click.command()
 @log_argument
 def main(log: str) -> None:
-    whole, durable = read_log(log), Durable.new({})
+    whole, persistent = read_log(log), PersistentModel.new({})
     events, held_out = whole[:-SAMPLED_EVENTS], whole[-SAMPLED_EVENTS:]
     print(f"Stages: {described(log, whole)}")
     with Kafka() as broker, Redis() as redis:
         topic, small = broker.create_topic(), broker.create_topic()
         Sender(topic).send_all(events)
         Sender(small).send_all(events[:100_000])
-        stage_seconds(small, redis.url, Durable.new({}))  # compiles the kernels, and warms the broker
+        stage_seconds(small, redis.url, PersistentModel.new({}))  # compiles the kernels, and warms the broker
         redis.client.flushall()
-        taken = stage_seconds(topic, redis.url, durable)
+        taken = stage_seconds(topic, redis.url, persistent)
     for name, duration in taken.items():
         show(name, f"{duration / len(events) * 1e6:.2f} µs per event, {duration / sum(taken.values()):.0%}")
-    model = Recommender.over(durable)
+    model = Recommender.over(persistent)
     changed, speed = bytes_changed_per_event(model, held_out), random_bytes_per_second(array_bytes(model))
     show(
         f"an event changes {changed:,.0f} bytes of {array_bytes(model) / 1e6:,.0f} MB",

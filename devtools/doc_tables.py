@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 import click
 import msgspec
 
-from recsys_daemon.cli import cli
-from recsys_daemon.metrics import METRICS
+from recsys_daemon.cli.main import cli
+from recsys_daemon.monitoring.metrics import METRICS
 from recsys_stream.errors import RecsysError
 from recsys_stream.events.batch import PROBLEMS
 from recsys_stream.events.type_names import USUAL_TYPES
-from recsys_stream.model.capacity import row_caps
-from recsys_stream.model.layout import CHUNK_EVENTS, model_layout
 from recsys_stream.model.settings import FIXED, OBJECTIVE_DEFAULTS, Settings, parse_bytes
-from recsys_stream.sources.columns import USUAL_COLUMNS
+from recsys_stream.model.storage.capacity import row_caps
+from recsys_stream.model.storage.layout import CHUNK_EVENTS, model_layout
+from recsys_stream.sources.files.columns import USUAL_COLUMNS
 from recsys_stream.sources.trackers import TRACKERS
 
 MODEL_SETTINGS = {

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from devtools.daemon import COMMAND
 from devtools.servers import wait_until
 from devtools.services import until_interrupted, usual_ports
-from recsys_daemon import demo, journey
+from recsys_daemon.cli import demo, journey
 from recsys_stream import Publisher, Reader
 
 BACKLOG_EVENTS, LIVE_RATE = 300_000, 2000

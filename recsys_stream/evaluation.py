@@ -13,7 +13,7 @@ from recsys_stream.errors import InputError
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.schema import DELETE_USER, DISLIKE, LINK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.model.ratings import high_rating
+from recsys_stream.model.entities.ratings import high_rating
 from recsys_stream.recommender import Recommender
 
 TOP = 20

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.model.engine import Engine
-from recsys_stream.model.search import Floats
+from recsys_stream.model.serving.search import Floats
 
 SUFFIXES = (".parquet", ".csv", ".jsonl")
 _ROWS_PER_TURN = 16_384
@@ -105,7 +105,7 @@ def export_vectors(engine: Engine, folder: Path, orthogonal: bool) -> dict[str, 
 def _read(engine: Engine, of: str) -> Iterator[tuple[pa.Array, Floats]]:
     names, vectors_of = (engine.users, engine.user_vectors) if of == "users" else (engine.items, engine.item_vectors)
     for start in range(0, names.extent(), _ROWS_PER_TURN):
-        with engine.still:
+        with engine.lock:
             rows = names.live(np.arange(start, min(start + _ROWS_PER_TURN, names.extent())))
             chunk = names.as_column(rows), vectors_of(rows)
         yield chunk

@@ -22,7 +22,7 @@ from recsys_stream.store.snapshot import Contents, layout_of
 
 
 @dataclass
-class Durable:
+class PersistentModel:
     engine: Engine
     manifest: Manifest | None = None
     positions: dict[str, dict[str, Any]] = field(default_factory=dict)  # replaced, never changed in place
@@ -33,10 +33,10 @@ class Durable:
         return cls(Engine(msgspec.structs.replace(settings, max_memory=settings.max_memory or default_max_memory())))
 
     @classmethod
-    def load(cls, store: Store, changes: Mapping[str, Any]) -> "Durable":
+    def load(cls, store: Store, changes: Mapping[str, Any]) -> "PersistentModel":
         """The stored model, with `changes` to its settings. A daemon may be writing meanwhile."""
 
-        def read(manifest: Manifest) -> Durable:
+        def read(manifest: Manifest) -> PersistentModel:
             settings = Settings().changed(manifest.settings["model"]).reopened(changes)
             loaded = cls(Engine(settings, manifest.settings["caps"]))
             loaded.engine.id = manifest.model
@@ -61,7 +61,7 @@ class Durable:
             segments = list(snapshot.differences(read_segments(store, generations), arrays))
         except PieceMissingError:
             return False
-        with self.engine.still:
+        with self.engine.lock:
             self._take_over(newer, segments)
         return True
 
@@ -78,7 +78,7 @@ class Durable:
         return self.manifest.sequence + 1 if self.manifest else 1
 
     def contents(self) -> Contents:
-        """For the next snapshot. Hold the engine still. The positions are right only between two batches."""
+        """For the next snapshot. Hold the engine's lock. The positions are right only between two batches."""
         engine, state = self.engine, self.engine.state
         return Contents(
             engine.id, state.arrays(), state.take_unsaved(), engine.description(), engine.summary(), self.positions

@@ -16,8 +16,8 @@ from recsys_stream.events.schema import (
     id_list,
     plain_value,
 )
-from recsys_stream.sources.address import KafkaAddress
-from recsys_stream.sources.producer import Producer
+from recsys_stream.sources.kafka.address import KafkaAddress
+from recsys_stream.sources.kafka.producer import Producer
 from recsys_stream.sources.security import OPEN, KafkaSecurity
 
 Items = Id | Iterable[Id]

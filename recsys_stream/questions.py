@@ -9,20 +9,20 @@ import numpy as np
 
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.events.schema import Id, id_bytes, id_list
-from recsys_stream.model import descriptions, lists, reasons, search
 from recsys_stream.model.engine import Engine
-from recsys_stream.model.layout import TRAIL_LENGTH
-from recsys_stream.model.lists import Method, Ranked
-from recsys_stream.model.names import Names
-from recsys_stream.model.profile import WIDE_EVENTS
+from recsys_stream.model.learning.profile import WIDE_EVENTS
 from recsys_stream.model.ranker import answers
 from recsys_stream.model.ranker.records import READ_EVENTS
-from recsys_stream.model.request import Asker, Filters, make_asker, make_filters
-from recsys_stream.model.search import Floats
+from recsys_stream.model.serving import descriptions, lists, reasons, search
+from recsys_stream.model.serving.lists import Method, Ranked
+from recsys_stream.model.serving.request import Asker, Filters, make_asker, make_filters
+from recsys_stream.model.serving.search import Floats
+from recsys_stream.model.storage.layout import TRAIL_LENGTH
+from recsys_stream.model.storage.names import Names
 from recsys_stream.scored import Explained, Scored, checked_count
 
 if TYPE_CHECKING:
-    from recsys_stream.model.memory_based import Matrix
+    from recsys_stream.model.serving.memory_based import Matrix
     from recsys_stream.segments import Segments
 
 METHODS = ("ranker", "factors", "item_neighbours", "user_neighbours", "popular")
@@ -57,7 +57,7 @@ class Questions:
         asker = make_asker(user, recent, cart, context, at)
         filters = make_filters(self.engine.codes, exclude, exclude_seen, candidates, where, max_per)
         neighbours = self._from_neighbours(asker, method)
-        with self.engine.still:
+        with self.engine.lock:
             return self._list(self._open(asker, filters, method, neighbours)[1], filters, checked_count(n, "n"))
 
     def explain(
@@ -75,7 +75,7 @@ class Questions:
         """`recommend`'s list for the same arguments, with why each item is there."""
         engine, asker = self.engine, make_asker(user, recent, cart, context, at)
         filters, neighbours = make_filters(engine.codes, **filter_arguments), self._from_neighbours(asker, method)
-        with engine.still:
+        with engine.lock:
             used, chosen = self._open(asker, filters, method, neighbours)
             rows, scores = lists.top(engine, chosen, filters, checked_count(n, "n"))
             codes, causes = np.full(len(rows), reasons.TRENDING), np.zeros(len(rows), np.intp)
@@ -118,7 +118,7 @@ class Questions:
         filters = make_filters(engine.codes, exclude, exclude_seen, candidates, where, max_per)
         filters.exclude.append(subject)
         matrix = self._fresh_matrix() if _checked(method, SIMILARITY_METHODS) == "neighbours" else None
-        with engine.still:
+        with engine.lock:
             row = engine.items.find_one(subject)
             if not row:
                 return []
@@ -133,7 +133,7 @@ class Questions:
         """By cosine, best first, as (user, score). An unknown user has none."""
         engine, n, subject = self.engine, checked_count(n, "n"), id_bytes(user)
         matrix = self._fresh_matrix() if _checked(method, SIMILARITY_METHODS) == "neighbours" else None
-        with engine.still:
+        with engine.lock:
             row = engine.users.find_one(subject)
             if not row:
                 return []
@@ -145,10 +145,10 @@ class Questions:
             own, generations = _directions(engine, np.array([row], np.intp))[0], engine.users.generations()
         cosines = np.full(len(generations), np.nan, np.float32)
         for first in range(0, len(generations), _ROWS_PER_TURN):
-            with engine.still:
+            with engine.lock:
                 rows = engine.accounts(np.arange(first, min(first + _ROWS_PER_TURN, len(generations))))
                 cosines[rows] = _directions(engine, rows) @ own
-        with engine.still:
+        with engine.lock:
             cosines[engine.users.generations()[: len(generations)] != generations] = np.nan
             return self._best_users(cosines, np.zeros_like(cosines), account, n)
 
@@ -157,7 +157,7 @@ class Questions:
         engine = self.engine
         if engine.settings.objective != "ratings":
             raise SettingsError('predict needs a model with objective="ratings"')
-        with engine.still:
+        with engine.lock:
             lists.open_request(engine, make_asker(user, (), (), context, None), None)
             return float(search.predict(engine.model, engine.items.find_one(id_bytes(item))))
 
@@ -169,30 +169,30 @@ class Questions:
 
     def user_vector(self, user: Id) -> Floats | None:
         """As published to Redis, or None for an unknown user."""
-        with self.engine.still:
+        with self.engine.lock:
             rows = self.engine.users.find([id_bytes(user)])
             return self.engine.user_vectors(rows)[0] if rows[0] else None
 
     def item_vectors(self) -> tuple[list[str], Floats]:
         """Every item's id, unavailable ones too, and their vectors as published to Redis."""
         engine = self.engine
-        with engine.still:
+        with engine.lock:
             rows = engine.items.live(np.arange(engine.items.extent()))
             return list(map(bytes.decode, engine.items.spell(rows))), engine.item_vectors(rows)
 
     def inspect(self, user: Id) -> dict[str, Any] | None:
         """All that is held on a user, or None."""
-        with self.engine.still:
+        with self.engine.lock:
             return descriptions.user_report(self.engine, id_bytes(user))
 
     def describe_item(self, item: Id) -> dict[str, Any] | None:
         """An item's availability, title, features and attributes, or None."""
-        with self.engine.still:
+        with self.engine.lock:
             return descriptions.item_report(self.engine, id_bytes(item))
 
     def knows(self, user: Id) -> bool:
         """Whether a user has any event or feature, and so gets more than a guest's list."""
-        with self.engine.still:
+        with self.engine.lock:
             lists.open_request(self.engine, Asker(id_bytes(user), [], []), None)
             return not search.is_guest(self.engine.model)
 
@@ -200,14 +200,14 @@ class Questions:
         """The most popular items whose title or id holds all of these words. It reads the whole catalogue."""
         engine, found = self.engine, []
         for first in range(0, engine.items.extent(), _ROWS_PER_TURN):
-            with engine.still:
+            with engine.lock:
                 rows = engine.items.live(np.arange(first, min(first + _ROWS_PER_TURN, engine.items.extent())))
                 found += descriptions.matching(engine, rows, text)
         return self.recommend(n=n, candidates=found, method="popular")
 
     def titles(self, items: Iterable[Id]) -> list[str | None]:
         ids = id_list(items, "items")
-        with self.engine.still:
+        with self.engine.lock:
             return descriptions.titles(self.engine, self.engine.items.find(ids))
 
     def status(self) -> dict[str, int]:
@@ -230,7 +230,7 @@ class Questions:
         if not _checked(method, METHODS).endswith("neighbours"):
             return None
         engine, matrix = self.engine, self._fresh_matrix()
-        with engine.still:
+        with engine.lock:
             lists.open_request(engine, asker, None, TRAIL_LENGTH)
             entries = matrix.own_entries(engine)
             row = 0 if asker.user is None else engine.users.find_one(asker.user)
@@ -240,7 +240,7 @@ class Questions:
         return matrix, matrix.from_user_neighbours(account, *entries)
 
     def _fresh_matrix(self) -> "Matrix":
-        from recsys_stream.model.memory_based import Matrix  # scipy is slow to import
+        from recsys_stream.model.serving.memory_based import Matrix  # scipy is slow to import
 
         with self._matrix_lock:
             if self._matrix is None or not self._matrix.is_fresh(self.engine):

@@ -13,8 +13,7 @@ from recsys_stream.errors import CheckpointError, InputError, RejectedEventsWarn
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.messages import from_dicts
 from recsys_stream.events.tables import COLUMNS, check_columns, from_table
-from recsys_stream.persistence import Durable
-from recsys_stream.publishing import Publication
+from recsys_stream.persistence import PersistentModel
 from recsys_stream.questions import Questions
 from recsys_stream.scored import checked_count
 from recsys_stream.store.base import DEFAULT_PREFIX, Location
@@ -23,6 +22,7 @@ from recsys_stream.store.open import leased, open_store
 from recsys_stream.store.redis import RedisStore
 from recsys_stream.store.snapshot import Snapshot
 from recsys_stream.store.vectors import VectorWriter
+from recsys_stream.vector_sync import VectorSync
 
 _BATCH_EVENTS = 16_384
 
@@ -37,44 +37,44 @@ class Recommender(Questions):
     """
 
     def __init__(self, **settings: Any) -> None:
-        self._adopt(Durable.new(settings))
+        self._adopt(PersistentModel.new(settings))
 
-    def _adopt(self, durable: Durable) -> None:
-        super().__init__(durable.engine)
-        self._durable = durable
+    def _adopt(self, persistent: PersistentModel) -> None:
+        super().__init__(persistent.engine)
+        self._persistent = persistent
 
     @classmethod
-    def over(cls, durable: Durable) -> Self:
+    def over(cls, persistent: PersistentModel) -> Self:
         model = cls.__new__(cls)
-        model._adopt(durable)
+        model._adopt(persistent)
         return model
 
     @classmethod
     def load(cls, store: Location, *, prefix: str = DEFAULT_PREFIX, **settings: Any) -> Self:
         """The model in a Redis URL or a directory. Settings that are not given stay as stored."""
         with contextlib.closing(open_store(store, prefix)) as opened:
-            return cls.over(Durable.load(opened, settings))
+            return cls.over(PersistentModel.load(opened, settings))
 
     def save(self, store: Location, *, prefix: str = DEFAULT_PREFIX, overwrite: bool = False) -> None:
         """Write a checkpoint and, in Redis, the vectors.
 
         Without `overwrite`, it replaces only an earlier state of this same model.
         """
-        durable, engine = self._durable, self.engine
+        persistent, engine = self._persistent, self.engine
         with leased(store, prefix) as opened:
             parent = None if overwrite else read_manifest(opened)
-            if parent and not durable.descends_from(parent):
+            if parent and not persistent.descends_from(parent):
                 raise CheckpointError(
                     f"{opened} holds a model that has learned other events; use another prefix, or overwrite=True"
                 )
-            with engine.still:
-                snapshot = Snapshot(durable.contents(), None, durable.next_sequence())
+            with engine.lock:
+                snapshot = Snapshot(persistent.contents(), None, persistent.next_sequence())
                 opened.write_pieces(snapshot.pieces())
             opened.commit(snapshot.manifest.encode(), snapshot.manifest.head, opened.head())
-            durable.manifest = snapshot.manifest
+            persistent.manifest = snapshot.manifest
             drop_unused(opened, snapshot.manifest)
             if isinstance(opened, RedisStore):
-                Publication(engine, VectorWriter(opened)).finish(durable.positions)
+                VectorSync(engine, VectorWriter(opened)).finish(persistent.positions)
 
     def learn(self, events: Any, passes: int = 1) -> None:
         """Learn dicts, or an Arrow, Polars or pandas table, in the order given.

@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.schema import Id, id_bytes
-from recsys_stream.model import descriptions, lists
 from recsys_stream.model.engine import Engine
-from recsys_stream.model.registry import RowNumbers
-from recsys_stream.model.search import Floats
+from recsys_stream.model.serving import descriptions, lists
+from recsys_stream.model.serving.search import Floats
+from recsys_stream.model.storage.registry import RowNumbers
 
 MOST_GROUPS = 100
 FITTED_MEMBERS = 50_000
@@ -72,16 +72,16 @@ class _Population:
     def __init__(self, engine: Engine, of: str) -> None:
         self.engine, self.is_users = engine, of == "users"
         self.names = engine.users if self.is_users else engine.items
-        with engine.still:
+        with engine.lock:
             self.extent = self.names.extent()
 
     def member_named(self, name: bytes) -> bytes:
-        with self.engine.still:
+        with self.engine.lock:
             row = self.names.find_one(name) if self.is_users else 0
             return self.names.spell(np.array(descriptions.ring_of(self.engine, row)[:1]))[0] if row else name
 
     def read(self, rows: RowNumbers) -> tuple[RowNumbers, Floats]:
-        """Those of the rows that are members, and their factors. Hold the engine still."""
+        """Those of the rows that are members, and their factors. Hold the engine's lock."""
         engine = self.engine
         rows = engine.accounts(rows) if self.is_users else self.names.live(rows)
         vectors = engine.user_vectors(rows) if self.is_users else engine.item_vectors(rows)
@@ -90,7 +90,7 @@ class _Population:
     def read_in_turns(self, rows: RowNumbers) -> tuple[RowNumbers, Floats]:
         parts = []
         for start in range(0, max(len(rows), 1), _ROWS_PER_TURN):
-            with self.engine.still:
+            with self.engine.lock:
                 parts.append(self.read(rows[start : start + _ROWS_PER_TURN]))
         return np.concatenate([rows for rows, _ in parts]), np.concatenate([vectors for _, vectors in parts])
 
@@ -110,7 +110,7 @@ def segment(engine: Engine, of: str, k: int, like: Mapping[Id, int] | None = Non
         table, inertia = _assign(people, centres)
         labels, distances = _nearest(vectors, centres)
     samples = [rows[labels == group][np.argsort(distances[labels == group], kind="stable")] for group in range(k)]
-    with engine.still:
+    with engine.lock:
         anchors = [people.names.references(members[:ANCHORS]).tolist() for members in samples]
         earlier = [(name, note) for name, note in engine.notes.get(_NOTE, {}).items() if name != key]
         engine.notes = engine.notes | {_NOTE: dict([*earlier[1 - REMEMBERED_SEGMENTATIONS :], (key, anchors)])}
@@ -129,7 +129,7 @@ def segment(engine: Engine, of: str, k: int, like: Mapping[Id, int] | None = Non
 
 def _earlier_centres(people: _Population, k: int, like: Mapping[Id, int] | None, anchors: Any) -> Floats | None:
     """Where the members of each earlier group are now."""
-    with people.engine.still:
+    with people.engine.lock:
         if like is not None:
             members: dict[int, list[bytes]] = {group: [] for group in range(k)}
             for member, group in like.items():
@@ -163,7 +163,7 @@ def _nearest(vectors: Floats, centres: Floats) -> tuple[NDArray[np.intp], Floats
 def _assign(people: _Population, centres: Floats) -> tuple[pa.Table, float]:
     chunks, inertia = [], 0.0
     for start in range(0, people.extent, _ROWS_PER_TURN):
-        with people.engine.still:
+        with people.engine.lock:
             rows, vectors = people.read(np.arange(start, min(start + _ROWS_PER_TURN, people.extent)))
             ids = people.names.as_column(rows)
         labels, distances = _nearest(vectors, centres)
@@ -175,7 +175,7 @@ def _assign(people: _Population, centres: Floats) -> tuple[pa.Table, float]:
 def _typical_items(people: _Population, members: RowNumbers, leaning: Floats) -> list[str]:
     """Of users, what they lean to more than others do. Of items, the most popular."""
     engine = people.engine
-    with engine.still:
+    with engine.lock:
         if people.is_users:
             rows = lists.for_leaning(engine, leaning, SHOWN)
         else:
@@ -192,7 +192,7 @@ def _telling_features(people: _Population, samples: list[RowNumbers]) -> list[li
         rows = members[:: len(members) // FEATURE_SAMPLE + 1].tolist()
         counts: collections.Counter[str] = collections.Counter()
         for row in rows:
-            with people.engine.still:
+            with people.engine.lock:
                 counts.update(descriptions.learned_features(people.engine, people.is_users, row))
         shares.append({name: count / len(rows) for name, count in counts.items()})
         for name, share in shares[-1].items():

@@ -13,7 +13,7 @@ from devtools.daemon import COMMAND
 from devtools.streams import GROUP_ITEMS
 from recsys_stream import Recommender
 from recsys_stream.errors import RecsysError
-from recsys_stream.sources.address import KafkaAddress
+from recsys_stream.sources.kafka.address import KafkaAddress
 from recsys_stream.store.checkpoints import require_manifest
 from recsys_stream.store.open import open_store
 

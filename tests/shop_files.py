@@ -6,8 +6,8 @@ from recsys_stream.events.batch import SKIPPED
 from recsys_stream.events.schema import BUILT_IN_TYPES
 from recsys_stream.events.times import NO_TIME, format_time
 from recsys_stream.sources.base import Start
-from recsys_stream.sources.event_file import EventFile, decode_chunk
-from recsys_stream.sources.kafka import KafkaSource
+from recsys_stream.sources.files.event_file import EventFile, decode_chunk
+from recsys_stream.sources.kafka.source import KafkaSource
 from recsys_stream.sources.reading import Reading
 
 _NAMES = {code: name for name, code in BUILT_IN_TYPES.items()}

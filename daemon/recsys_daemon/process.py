@@ -3,11 +3,11 @@
 import signal
 import sys
 
-from recsys_daemon import systemd
-from recsys_daemon.options import RunOptions
-from recsys_daemon.vitals import Vitals
+from recsys_daemon.monitoring import systemd
+from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.runtime.options import RunOptions
+from recsys_daemon.runtime.worker import Worker
 from recsys_daemon.warm_up import announce_compiling
-from recsys_daemon.worker import Worker
 
 # A request or the learner needs the GIL several times for a moment, and should not wait 5 ms for it each time.
 SWITCH_SECONDS = 0.00005

@@ -8,9 +8,11 @@ from numba.core import event
 
 from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
-from recsys_stream.model import events, filters, lists, search
-from recsys_stream.model.names import NO_ROWS
+from recsys_stream.model.learning import ingest
+from recsys_stream.model.numeric.top_k import sort_best
 from recsys_stream.model.ranker import answers
+from recsys_stream.model.serving import filters, lists, search
+from recsys_stream.model.storage.names import NO_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +43,14 @@ def warm_up(model: Recommender) -> None:
     model.titles([""])
     engine.prepare_for_search()
     nothing = from_messages([], engine.codes)
-    with engine.still:
-        for kernel in (events.learn_interactions, events.learn_catalogue):
-            kernel(engine.model, nothing.rows, nothing.facts, nothing.text, 0, engine.still.pause)
+    with engine.lock:
+        for kernel in (ingest.learn_interactions, ingest.learn_catalogue):
+            kernel(engine.model, nothing.rows, nothing.facts, nothing.text, 0, engine.lock.pause)
         engine.user_vectors(np.zeros(1, np.intp))
         lists.trending(engine, 1)
         search.best_items(engine.model, False, np.empty(1, np.intp), np.empty(1, np.float32))
         search.score_items(engine.model, False, NO_ROWS, np.empty(0, np.float32))
-        search.sort_best(NO_ROWS, np.empty(0, np.float32), 0)
+        sort_best(NO_ROWS, np.empty(0, np.float32), 0)
         search.ask_for_similar(engine.model, 0)
         filters.first_values(engine.model, NO_ROWS, 0, NO_ROWS)
         if engine.settings.objective == "softmax":

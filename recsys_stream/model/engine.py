@@ -10,10 +10,17 @@ from numpy.typing import NDArray
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.schema import CLICK, DISLIKE, LOW_RATING
 from recsys_stream.events.times import NO_TIME, parse_seconds
-from recsys_stream.model import events, search, sketch
-from recsys_stream.model.activity import FADING, NEWCOMERS
-from recsys_stream.model.capacity import row_caps
-from recsys_stream.model.layout import (
+from recsys_stream.model.entities.activity import FADING, NEWCOMERS
+from recsys_stream.model.fair_lock import FairLock
+from recsys_stream.model.learning import ingest
+from recsys_stream.model.learning.profile import FIRST_BLEND
+from recsys_stream.model.ranker.records import LOGGED
+from recsys_stream.model.ranker.signals import PRIOR
+from recsys_stream.model.serving import search, sketch
+from recsys_stream.model.serving.search import Floats
+from recsys_stream.model.settings import Settings
+from recsys_stream.model.storage.capacity import row_caps
+from recsys_stream.model.storage.layout import (
     ALIAS,
     BLOCK_ITEMS,
     HEAD_ITEMS,
@@ -24,22 +31,16 @@ from recsys_stream.model.layout import (
     UNAVAILABLE,
     model_layout,
 )
-from recsys_stream.model.names import Names, PublishedNames
-from recsys_stream.model.profile import FIRST_BLEND
-from recsys_stream.model.ranker.records import LOGGED
-from recsys_stream.model.ranker.signals import PRIOR
-from recsys_stream.model.registry import RowNumbers
-from recsys_stream.model.search import Floats
-from recsys_stream.model.settings import Settings
-from recsys_stream.model.state import State
-from recsys_stream.model.turnstile import Turnstile
+from recsys_stream.model.storage.names import Names, PublishedNames
+from recsys_stream.model.storage.registry import RowNumbers
+from recsys_stream.model.storage.state import State
 
 OBJECTIVES = {"softmax": SOFTMAX, "logistic": LOGISTIC, "squared": SQUARED, "ratings": RATED}
 _BLOCKS_PER_TURN = 256
 
 
 class Engine:
-    """One thread learns. Others read inside `with engine.still:`, as must all who call a method but `learn`."""
+    """One thread learns. Others read inside `with engine.lock:`, as must all who call a method but `learn`."""
 
     def __init__(self, settings: Settings, stored_caps: dict[str, int] | None = None) -> None:
         """`settings.max_memory` is a number of bytes by now."""
@@ -54,7 +55,7 @@ class Engine:
             Names(self.state, "user_facts.tokens"),
             Names(self.state, "item_facts.tokens"),
         )
-        self.still = Turnstile()
+        self.lock = FairLock()
         self.notes: dict[str, Any] = {}  # saved with checkpoints, and never read by learning; replaced whole
         self.model = self.state.model
         self._latest = self.state.room_for("clock")["latest"]
@@ -84,16 +85,16 @@ class Engine:
         while done < len(rows):
             is_catalogue = rows["kind"][done] < CLICK and not rows["problem"][done]
             kernel = (
-                events.rehearse if rehearsal else events.learn_catalogue if is_catalogue else events.learn_interactions
+                ingest.rehearse if rehearsal else ingest.learn_catalogue if is_catalogue else ingest.learn_interactions
             )
-            with self.still:
-                done = kernel(self.model, rows, batch.facts, batch.text, done, self.still.pause)
+            with self.lock:
+                done = kernel(self.model, rows, batch.facts, batch.text, done, self.lock.pause)
 
     def prepare_for_search(self) -> None:
         """Do now, a little at a time, what the next search would do at once. It holds the model still itself."""
         blocks = -(-self.items.extent() // BLOCK_ITEMS)
         for first in range(0, blocks, _BLOCKS_PER_TURN):
-            with self.still:
+            with self.lock:
                 sketch.catch_up(self.model, first, min(first + _BLOCKS_PER_TURN, blocks))
 
     @property

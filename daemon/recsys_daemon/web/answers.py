@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from recsys_daemon.vitals import Vitals
+from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.web import shapes
 from recsys_stream import Recommender, Scored
 

@@ -16,8 +16,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from recsys_daemon.metrics import registry_for
-from recsys_daemon.vitals import Vitals
+from recsys_daemon.monitoring.metrics import registry_for
+from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.web.answers import ENDPOINTS, Answers, Endpoint, NotFoundError
 from recsys_daemon.web.arguments import parse_body, parse_query
 from recsys_daemon.web.guard import Guard

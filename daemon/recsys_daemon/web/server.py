@@ -6,7 +6,7 @@ import socket
 
 import uvicorn
 
-from recsys_daemon.vitals import Vitals
+from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.web.app import make_app
 from recsys_daemon.web.guard import Guard
 from recsys_stream.errors import RecsysError

@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.jit import brief_kernel, kernel, step
-from recsys_stream.model import filters, search
-from recsys_stream.model.clock import DAY, date_of
-from recsys_stream.model.layout import Model
-from recsys_stream.model.ranker import network, signals, survey
+from recsys_stream.model.entities.clock import DAY, date_of
+from recsys_stream.model.ranker import candidates, network, signals
 from recsys_stream.model.ranker import records as signal
-from recsys_stream.model.reasons import GOES_WITH, LIKE, TRENDING, own_reason
-from recsys_stream.model.registry import RowNumbers
-from recsys_stream.model.search import Floats
-from recsys_stream.model.table import at, prefetch
+from recsys_stream.model.serving import filters, search
+from recsys_stream.model.serving.reasons import GOES_WITH, LIKE, TRENDING, own_reason
+from recsys_stream.model.serving.search import Floats
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.registry import RowNumbers
+from recsys_stream.model.storage.table import at, prefetch
 
 LEAST_SEARCHED = 50  # candidates from the whole catalogue, by dot product
 DISLIKED = np.float32(-1000)
@@ -24,22 +24,22 @@ def prepare(model: Model, date: int, unlearned: int) -> None:
     trail, gap = model.scratch.trail, np.exp(model.ranker.log_gap)
     for place in range(unlearned):
         trail.time[place] = date - int(gap * (place + 1))
-    survey.take(model, date, model.clock.now + min(max(date - date_of(model.clock.latest), 0), DAY))
+    candidates.take(model, date, model.clock.now + min(max(date - date_of(model.clock.latest), 0), DAY))
     # Lessons only ever show a user's items with those events counted, so a request must too.
     for place in range(unlearned):
-        if survey.tally_of(model, trail.item[place]).item:
-            survey.tally_of(model, trail.item[place]).unlearned += 1
+        if candidates.tally_of(model, trail.item[place]).item:
+            candidates.tally_of(model, trail.item[place]).unlearned += 1
     if unlearned:
         model.survey.shared[signal.LAST_ITEM_7_DAYS] += 1
     network.prepare(model)
 
 
 @kernel
-def candidates(model: Model, wanted: int, rows: RowNumbers, scores: Floats) -> int:
+def best_items(model: Model, wanted: int, rows: RowNumbers, scores: Floats) -> int:
     """At least `wanted` allowed items if there are so many, and their scores. There must be room for all."""
     for number in range(1, model.survey.tallies.extent.used):
         at(model.survey.tallies, number).is_chosen = False
-    count = survey.choose(model, True)
+    count = candidates.choose(model, True)
     for place in range(count):
         rows[place] = model.survey.rows[place]
         filters.bar(model, rows[place])
@@ -66,14 +66,14 @@ def _score(model: Model, rows: RowNumbers, scores: Floats) -> None:
         prefetch(model.activity, rows[min(place + 4, len(rows) - 1)])
         signals.gather(model, rows[place], candidate)
         signals.settle(model, candidate)
-        scores[place] = network.score(model, candidate) + DISLIKED * survey.tally_of(model, rows[place]).is_disliked
+        scores[place] = network.score(model, candidate) + DISLIKED * candidates.tally_of(model, rows[place]).is_disliked
 
 
 @kernel
 def explain(model: Model, rows: RowNumbers, reasons: NDArray[np.int64], causes: RowNumbers) -> None:
     """An item's reason is the group of signals without which its score would fall furthest."""
     for place in range(len(rows)):
-        row, tally = rows[place], survey.tally_of(model, rows[place])
+        row, tally = rows[place], candidates.tally_of(model, rows[place])
         nearest = search.nearest_in_trail(model, row)
         lowest = _score_without(model, row, signal.COUNT_12_HOURS, signal.LAST_ITEM_7_DAYS, True)
         unlike = _score_without(model, row, signal.FACTOR_SCORE, signal.LIKE_TASTE + 1, True)

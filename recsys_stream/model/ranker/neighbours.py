@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.layout import Model
-from recsys_stream.model.simd import first_lane_of, largest, load
-from recsys_stream.model.table import Record, allocate, at, edit, prefetch_to_edit, release, spare
+from recsys_stream.model.numeric.simd import first_lane_of, largest, load
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.table import Record, allocate, at, edit, prefetch_to_edit, release, spare
 
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
 BACKWARD_SHARE = 0.5  # what came before an item counts for less than what followed it

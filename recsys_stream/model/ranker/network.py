@@ -3,11 +3,11 @@
 import numpy as np
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.clock import draw_share
-from recsys_stream.model.layout import Model
+from recsys_stream.model.entities.clock import draw_share
+from recsys_stream.model.numeric.simd import Vector, dot, filled, load, load_row, root, store, store_row, total
 from recsys_stream.model.ranker.records import BIAS_ROW, HIDDEN, OUTPUT_ROW, PLAIN_SIGNALS, SIGNALS
-from recsys_stream.model.simd import Vector, dot, filled, load, load_row, root, store, store_row, total
-from recsys_stream.model.table import Record, clear
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.table import Record, clear
 
 FIRST_WEIGHT = 0.3
 STEP, SQUARES_MEMORY, AVERAGING = 0.003, 0.999, 0.002

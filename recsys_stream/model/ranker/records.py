@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from recsys_stream.model.activity import ACTIVITY
-from recsys_stream.model.codes import LANES
-from recsys_stream.model.table import Field, record, table
+from recsys_stream.model.entities.activity import ACTIVITY
+from recsys_stream.model.numeric.quantize import LANES
+from recsys_stream.model.storage.table import Field, record, table
 
 # The signals, by their place. Those in `LOGGED` are counts or times, and go in as log(1 + x).
 (

@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.activity import DAYS_7
-from recsys_stream.model.clock import DAY, draw_share
-from recsys_stream.model.layout import Model
+from recsys_stream.model.entities.activity import DAYS_7
+from recsys_stream.model.entities.clock import DAY, draw_share
+from recsys_stream.model.numeric.simd import load, load_row, store, store_row
 from recsys_stream.model.ranker import records as signal
-from recsys_stream.model.simd import load, load_row, store, store_row
-from recsys_stream.model.table import Record
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.table import Record
 
 LONGEST_PAUSE_DAYS = 150.0
 PAUSED_SHARE = 0.5  # of the candidates, besides the visitor's own items

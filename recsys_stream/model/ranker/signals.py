@@ -3,15 +3,15 @@
 import numpy as np
 
 from recsys_stream.jit import step
-from recsys_stream.model.activity import DAYS_7, counts_at
-from recsys_stream.model.clock import DAY
-from recsys_stream.model.layout import HAS_FEATURES, Model
-from recsys_stream.model.negatives import appeal
+from recsys_stream.model.entities.activity import DAYS_7, counts_at
+from recsys_stream.model.entities.clock import DAY
+from recsys_stream.model.learning.negatives import appeal
+from recsys_stream.model.numeric.simd import dot, load, load_row, log, maximum, store
 from recsys_stream.model.ranker import records as signal
 from recsys_stream.model.ranker import traits
-from recsys_stream.model.ranker.survey import HISTORY, LAST, SECOND, TASTE, tally_of
-from recsys_stream.model.simd import dot, load, load_row, log, maximum, store
-from recsys_stream.model.table import Record, at
+from recsys_stream.model.ranker.candidates import HISTORY, LAST, SECOND, TASTE, tally_of
+from recsys_stream.model.storage.layout import HAS_FEATURES, Model
+from recsys_stream.model.storage.table import Record, at
 
 # Until the network has learned, these weights alone make the order. It learns what to add to them.
 PRIOR = {signal.FACTOR_SCORE: 2.0, signal.CO_SHARE: 0.3, signal.LAST_90_DAYS: 0.5, signal.IS_OWN: 1.0}

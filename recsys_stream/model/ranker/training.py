@@ -7,13 +7,14 @@ label it as they come, and it becomes a lesson when the next example opens.
 import numpy as np
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model import features, history, profile
-from recsys_stream.model.clock import draw_below, draw_share
-from recsys_stream.model.layout import Model
-from recsys_stream.model.ranker import network, seasons, signals, survey
+from recsys_stream.model.entities import history
+from recsys_stream.model.entities.clock import draw_below, draw_share
+from recsys_stream.model.learning import features, profile
+from recsys_stream.model.numeric.simd import filled, first_lane_of, load, maximum, store, store_row
+from recsys_stream.model.ranker import candidates, network, seasons, signals
 from recsys_stream.model.ranker.records import LESSON_CANDIDATES, READ_EVENTS
-from recsys_stream.model.simd import filled, first_lane_of, load, maximum, store, store_row
-from recsys_stream.model.table import Record, at, edit, edit_beside, next_in_ring
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.table import Record, at, edit, edit_beside, next_in_ring
 
 # An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
@@ -54,8 +55,8 @@ def _open_example(model: Model, user: Record, reference: int, date: int) -> None
     history.read_history(model, user, READ_EVENTS)
     features.gather_user_parts(model, int(user.taste))
     profile.write_query(model, 0)
-    survey.take(model, date, model.clock.now)
-    ranker.open_user, ranker.open_size = reference, survey.choose(model, False)
+    candidates.take(model, date, model.clock.now)
+    ranker.open_user, ranker.open_size = reference, candidates.choose(model, False)
     for place in range(ranker.open_size):
         ranker.open_item[place], ranker.open_label[place] = model.survey.rows[place], 0
         signals.gather(model, model.survey.rows[place], edit_beside(model.open_signals, place + 1))

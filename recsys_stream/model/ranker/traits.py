@@ -9,12 +9,12 @@ import numpy as np
 from recsys_stream.events.facts import LEARNED, RANGE
 from recsys_stream.events.hashing import scramble
 from recsys_stream.jit import routine, step
-from recsys_stream.model import activity
-from recsys_stream.model.layout import Model
+from recsys_stream.model.entities import activity
+from recsys_stream.model.numeric.simd import first_lane_of, store
 from recsys_stream.model.ranker import records as signal
 from recsys_stream.model.ranker.records import TRAIT_TALLIES, TRAITS
-from recsys_stream.model.simd import first_lane_of, store
-from recsys_stream.model.table import Record, at, clear, edit_beside, prefetch
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.table import Record, at, clear, edit_beside, prefetch
 
 
 @routine

@@ -1,0 +1,1 @@
+"""The `recsys-stream` command."""

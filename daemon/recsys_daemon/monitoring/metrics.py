@@ -1,0 +1,148 @@
+"""Every metric, in one list from which the docs are made too."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from recsys_daemon.monitoring.vitals import Vitals
+from recsys_stream.events.batch import REASONS
+
+Reading = float | Mapping[str, float] | None
+
+
+class Definition(NamedTuple):
+    name: str  # a counter's ends in _total
+    meaning: str
+    read: Callable[[Vitals], Reading]
+    label: str | None = None
+
+
+def _model(key: str) -> Callable[[Vitals], Reading]:
+    return lambda vitals: vitals.model.status()[key] if vitals.model else None
+
+
+def _total(key: str) -> Callable[[Vitals], Reading]:
+    return lambda vitals: vitals.totals[key]
+
+
+def _age(moment: float | None) -> float | None:
+    return None if moment is None else max(time.time() - moment, 0)
+
+
+def _checkpoint_age(vitals: Vitals) -> Reading:
+    manifest = vitals.persistent and vitals.persistent.manifest
+    return _age(manifest.written_at / 1000) if manifest else None
+
+
+METRICS = [
+    Definition(
+        "recsys_events_learned_total",
+        "Interactions learned in the model's life, one per user and item.",
+        _model("events_learned"),
+    ),
+    Definition("recsys_events_rejected_total", "Bad events skipped in the model's life.", _model("events_rejected")),
+    Definition(
+        "recsys_events_ignored_total",
+        "Sound events left out in the model's life: resends, those of deleted ids, and by --skip or --start.",
+        _model("events_ignored"),
+    ),
+    Definition(
+        "recsys_rejections_total",
+        "Bad events that this process has read.",
+        lambda vitals: {reason: vitals.rejections[reason] for reason in REASONS},
+        "reason",
+    ),
+    Definition(
+        "recsys_dead_letters_failed_total",
+        "Rejected messages that could not be sent to the dead-letter topic.",
+        _total("dead_letters_failed"),
+    ),
+    Definition(
+        "recsys_consumer_lag", "Messages or file rows not yet read; 0 on a standby.", lambda vitals: vitals.lag or 0
+    ),
+    Definition("recsys_learning_halted", "1 while a gap in the topic halts learning.", lambda vitals: vitals.halted),
+    Definition(
+        "recsys_missing_messages",
+        "Messages that expired unread, while that halts learning.",
+        lambda vitals: vitals.missing_messages,
+    ),
+    Definition(
+        "recsys_checkpoint_age_seconds",
+        "Time since the newest checkpoint that this process wrote or read.",
+        _checkpoint_age,
+    ),
+    Definition(
+        "recsys_checkpoint_bytes_total",
+        "Bytes of checkpoints that this process has written.",
+        _total("checkpoint_bytes"),
+    ),
+    Definition(
+        "recsys_backup_age_seconds", "Time since the newest scheduled backup.", lambda vitals: _age(vitals.backed_up_at)
+    ),
+    Definition(
+        "recsys_vectors_published_total", "Vectors that this process has written to Redis.", _total("vectors_published")
+    ),
+    Definition(
+        "recsys_freshness_seconds",
+        "From the latest events' reaching Kafka until their vectors were published.",
+        lambda vitals: vitals.freshness,
+    ),
+    Definition(
+        "recsys_hit_rate",
+        "How often an event's item was in its user's top 20 just before, over the last 1,000 sampled.",
+        lambda vitals: vitals.quality.hit_rate("ranker"),
+    ),
+    Definition(
+        "recsys_popular_hit_rate",
+        "The same for the 20 most popular items.",
+        lambda vitals: vitals.quality.hit_rate("popular"),
+    ),
+    Definition(
+        "recsys_requests_total",
+        "Answers to API requests, and refusals.",
+        lambda vitals: vitals.requests.copy(),
+        "status",
+    ),
+    Definition(
+        "recsys_longest_pause_seconds",
+        "The longest that one batch has taken to learn in this process, with all that held it up.",
+        lambda vitals: vitals.longest_pause,
+    ),
+    Definition("recsys_users", "Users in the model.", _model("users")),
+    Definition("recsys_items", "Items in the model.", _model("items")),
+    Definition(
+        "recsys_leader", "1 while this process learns and writes, 0 on a standby.", lambda vitals: vitals.leading
+    ),
+    Definition(
+        "recsys_outages",
+        "Jobs that are waiting for Kafka or the store; the log names them.",
+        lambda vitals: len(vitals.outages),
+    ),
+]
+
+
+class _VitalsCollector(Collector):
+    def __init__(self, vitals: Vitals) -> None:
+        self._vitals = vitals
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning, read, label in METRICS:
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family, reading = kind(name, meaning, labels=[label] if label else []), read(self._vitals)
+            if isinstance(reading, Mapping):
+                for value, number in reading.items():
+                    family.add_metric([value], number)
+            elif reading is not None:
+                family.add_metric([], reading)
+            yield family
+
+
+def registry_for(vitals: Vitals) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_VitalsCollector(vitals))
+    ProcessCollector(registry=registry)
+    return registry

@@ -1,0 +1,1 @@
+"""Users and items: their lives, histories, fields and counts."""

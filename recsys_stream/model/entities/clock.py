@@ -1,0 +1,53 @@
+"""The model's own time and randomness. Both follow from the events alone."""
+
+from recsys_stream.events.hashing import scramble
+from recsys_stream.events.times import DAY_MS, NO_TIME
+from recsys_stream.jit import brief_kernel, step
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.table import Record
+
+DAY = DAY_MS // 1000
+_DATE_ZERO = 1_500_000_000
+
+
+@step
+def advance(clock: Record, time: int) -> None:
+    """Never backwards, and by a day at most, so that old history followed by live events retires nobody."""
+    if time > clock.latest:
+        if clock.latest != NO_TIME:
+            clock.elapsed += min(time - clock.latest, DAY_MS)
+            clock.now = clock.elapsed // 1000
+        clock.latest = time
+
+
+@step
+def time_of(clock: Record, time: int) -> int:
+    """When, in the clock's seconds, an event happened that the clock has advanced to or past."""
+    return int(clock.now if time == NO_TIME else clock.now - (clock.latest - time) // 1000)
+
+
+@brief_kernel
+def date_of(millis: int) -> int:
+    """Calendar time in seconds, shifted so that 1970 to 2085 fits 32 bits. Histories keep this."""
+    return min(max(millis, 0) // 1000 - _DATE_ZERO, 2**31 - 1)
+
+
+def millis_of(date: int) -> int:
+    return (date + _DATE_ZERO) * 1000
+
+
+@step
+def draw(model: Model) -> int:
+    """32 random bits."""
+    model.counts.draws += 1
+    return (scramble(model.counts.draws * 0x1E3779B97F4A7C15 + model.settings.seed) >> 16) & 0xFFFFFFFF
+
+
+@step
+def draw_below(model: Model, limit: int) -> int:
+    return (draw(model) * limit) >> 32
+
+
+@step
+def draw_share(model: Model) -> float:
+    return draw(model) * 2.0**-32

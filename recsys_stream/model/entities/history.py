@@ -1,0 +1,156 @@
+"""Each user's events, in linked chunks of one cache line, and the trail that they are read into."""
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model.entities.activity import AUDIENCE_WORDS
+from recsys_stream.model.numeric.simd import first_lane_of
+from recsys_stream.model.storage.layout import CHUNK_EVENTS, HISTORY_EVENTS, IN_BASKET, TRAIL_LENGTH, TRIM_EVERY, Model
+from recsys_stream.model.storage.table import Record, allocate, at, edit, edit_beside, prefetch, release_chain
+
+_MOST_COUNTED = 2**30 // TRIM_EVERY * TRIM_EVERY
+# An event this much older than its user's latest is put in its place, so that a backfill does not pass for news.
+LATE_SECONDS = 3600
+NEVER = -(2**40)
+
+
+@step
+def latest_date(model: Model, user: Record) -> int:
+    return int(at(model.history, user.history).time[(user.events - 1) % CHUNK_EVENTS])
+
+
+@step
+def is_late(model: Model, user: Record, date: int) -> bool:
+    return bool(user.events and date < latest_date(model, user) - LATE_SECONDS)
+
+
+@step
+def append(model: Model, user: Record, item: int, date: int, kind: int, in_basket: bool, rating: int) -> None:
+    is_out_of_place = is_late(model, user, date)
+    _write(model, user, item, date, kind + IN_BASKET * in_basket, rating)
+    if is_out_of_place:
+        merge(model, user, at(model.users.rows, 0))
+
+
+@routine
+def _write(model: Model, user: Record, item: int, time: int, kind: int, rating: int) -> None:
+    slot = user.events % CHUNK_EVENTS
+    if not slot:
+        older, user.history = user.history, allocate(model.history)
+        edit(model.history, user.history).next = older
+    chunk = edit(model.history, user.history)
+    chunk.item[slot], chunk.generation[slot] = item, at(model.items.rows, item).generation
+    chunk.time[slot], chunk.kind[slot], chunk.rating[slot] = time, kind, rating
+    user.events += 1
+    if user.events % TRIM_EVERY == 0 and user.events > HISTORY_EVENTS:
+        last = user.history
+        for _ in range(HISTORY_EVENTS // CHUNK_EVENTS - 1):
+            last = at(model.history, last).next
+        release_chain(model.history, at(model.history, last).next)
+        edit(model.history, last).next = 0
+        user.events = min(user.events, _MOST_COUNTED)
+
+
+@routine
+def merge(model: Model, user: Record, other: Record) -> None:
+    """Move the other's events to the user, and put all in time order. They are left in the trail."""
+    trail = begin_trail(model)
+    for owner in (user, other):
+        read_history(model, owner, TRAIL_LENGTH)
+        release_chain(model.history, owner.history)
+        owner.history = owner.events = 0
+    order = trail.order
+    for place in range(trail.length):  # an insertion sort, oldest first; each history is nearly in order
+        entry, slot = trail.length - 1 - place, place
+        while slot and trail.time[order[slot - 1]] > trail.time[entry]:
+            order[slot] = order[slot - 1]
+            slot -= 1
+        order[slot] = entry
+    for place in range(trail.length):
+        entry = order[place]
+        kind = trail.kind[entry] + IN_BASKET * trail.in_basket[entry]
+        _write(model, user, int(trail.item[entry]), int(trail.time[entry]), kind, trail.rating[entry] + 0)
+
+
+@step
+def begin_trail(model: Model) -> Record:
+    trail = model.scratch.trail
+    trail.length = trail.events = trail.taste = 0
+    return trail
+
+
+@step
+def extend_trail(trail: Record, item: int, time: int, kind: int, rating: int) -> None:
+    place = trail.length
+    trail.item[place], trail.time[place], trail.rating[place] = item, time, rating
+    trail.kind[place], trail.in_basket[place] = kind % IN_BASKET, kind >= IN_BASKET
+    trail.length = place + 1
+
+
+@step
+def read_history(model: Model, user: Record, most: int) -> None:
+    """Add the user's newest events to the trail, until it is `most` long."""
+    trail = model.scratch.trail
+    trail.events += user.events
+    trail.taste = user.taste
+    _read_from(model, int(user.history), (user.events - 1) % CHUNK_EVENTS + 1, most)
+
+
+@routine
+def read_before_basket(model: Model, user: Record, most: int) -> bool:
+    """Make the trail what it was before the user's latest basket, if anything came before that."""
+    number, filled, skipped = int(user.history), (user.events - 1) % CHUNK_EVENTS + 1, 0
+    while number:
+        chunk = at(model.history, number)
+        for slot in range(filled - 1, -1, -1):
+            skipped += 1
+            if chunk.kind[slot] < IN_BASKET:
+                if not slot and not chunk.next:
+                    return False
+                trail = begin_trail(model)
+                trail.events, trail.taste = user.events - skipped, user.taste
+                _read_from(model, number, slot, most)
+                return True
+        number, filled = chunk.next, CHUNK_EVENTS
+    return False
+
+
+@routine
+def _read_from(model: Model, number: int, filled: int, most: int) -> None:
+    trail = model.scratch.trail
+    while number:
+        chunk = at(model.history, number)
+        prefetch(model.history, chunk.next)
+        for slot in range(filled - 1, -1, -1):
+            if trail.length >= most:
+                return
+            if at(model.items.rows, chunk.item[slot]).generation == chunk.generation[slot]:
+                extend_trail(trail, chunk.item[slot], chunk.time[slot], chunk.kind[slot], chunk.rating[slot])
+        number, filled = chunk.next, CHUNK_EVENTS
+
+
+@step
+def _audience_bit(user: int) -> tuple[int, int]:
+    return user >> 6 & (AUDIENCE_WORDS - 1), 1 << (user & 63)
+
+
+@step
+def join_audience(model: Model, user: int, item: int) -> None:
+    """Call for each item that enters a user's history."""
+    word, bit = _audience_bit(user)
+    edit_beside(model.activity, item).audience[word] |= bit
+
+
+@step
+def last_date_of(model: Model, user: int, item: int, most: int) -> int:
+    """When the user last had the item, among about their `most` newest events. NEVER if they did not."""
+    word, bit = _audience_bit(user)
+    if not at(model.activity, item).audience[word] & bit:  # most items have few users, and this saves the walk
+        return NEVER
+    number, generation = at(model.users.rows, user).history, at(model.items.rows, item).generation
+    while number and most > 0:
+        chunk = at(model.history, number)
+        if first_lane_of(chunk.item, item) < CHUNK_EVENTS:
+            for slot in range(CHUNK_EVENTS - 1, -1, -1):
+                if chunk.item[slot] == item and chunk.generation[slot] == generation:
+                    return int(chunk.time[slot])
+        number, most = chunk.next, most - CHUNK_EVENTS
+    return NEVER

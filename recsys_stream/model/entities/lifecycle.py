@@ -1,0 +1,157 @@
+"""Adding, touching and removing users and items, with all that hangs on them."""
+
+from recsys_stream.events.batch import Row
+from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import CLICK
+from recsys_stream.events.times import NO_TIME
+from recsys_stream.jit import by_layout, routine, step
+from recsys_stream.model.entities import fields
+from recsys_stream.model.entities.clock import time_of
+from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, UNSEEN
+from recsys_stream.model.learning.textbook import FIRST_LENGTH
+from recsys_stream.model.numeric.sgd import fill_at_random
+from recsys_stream.model.ranker import neighbours
+from recsys_stream.model.storage import outbox, recent_keys, registry
+from recsys_stream.model.storage.layout import ALIAS, DESCRIBED, SOFTMAX, UNAVAILABLE, WAS_DELETED, Model
+from recsys_stream.model.storage.table import Record, Table, at, clear, edit, release, release_chain
+
+# Why an item with no row may not simply come back.
+DELETED, RETIRED_UNAVAILABLE = 1, 2
+
+
+@step
+def find_user(model: Model, row: Row, text: Bytes) -> int:
+    return registry.find(model.users, row.user_hash, text, row.user_at, int(row.user_size))
+
+
+@step
+def find_item(model: Model, row: Row, text: Bytes) -> int:
+    return registry.find(model.items, row.item_hash, text, row.item_at, int(row.item_size))
+
+
+@step
+def account_of(model: Model, user: int) -> int:
+    while at(model.users.rows, user).flags & ALIAS:
+        user = at(model.users.rows, user).linked
+    return user
+
+
+@step
+def is_erased(model: Model, user: int, hashed: int, time: int) -> bool:
+    """Whether an event is older than its user's deletion."""
+    if user and not at(model.users.rows, user).flags & WAS_DELETED:
+        return False
+    return 0 <= time < recent_keys.recall(model.deleted_users, hashed)
+
+
+@routine
+def add_user(model: Model, hashed: int, text: Bytes, start: int, size: int) -> int:
+    number = registry.add(model.users, hashed, text, start, size)
+    user = edit(model.users.rows, number)
+    user.first_seen, user.flags = model.clock.now, WAS_DELETED if recent_keys.recall(model.deleted_users, hashed) else 0
+    outbox.note_arrival(model.user_outbox, number)
+    return number
+
+
+@routine
+def add_item(model: Model, row: Row, text: Bytes) -> int:
+    number = registry.add(model.items, row.item_hash, text, row.item_at, int(row.item_size))
+    item = edit(model.items.rows, number)
+    fill_at_random(model, item, row.item_hash, 1.0 if model.settings.objective == SOFTMAX else FIRST_LENGTH)
+    item.popularity = time_of(model.clock, row.time if row.kind >= CLICK else NO_TIME) * GROWTH_PER_SECOND + UNSEEN
+    absence = recent_keys.recall(model.absent_items, row.item_hash)
+    if absence:
+        item.flags = UNAVAILABLE if absence == RETIRED_UNAVAILABLE else 0
+        recent_keys.forget(model.absent_items, row.item_hash)
+    outbox.note_arrival(model.item_outbox, number)
+    return number
+
+
+@step
+def touch(model: Model, ids: registry.Registry, number: int) -> Record:
+    entry = edit(ids.rows, number)
+    model.counts.touches += 1
+    entry.touched, entry.seen = model.counts.touches, model.clock.now
+    return entry
+
+
+@step
+def touch_item(model: Model, number: int) -> Record:
+    outbox.enqueue(model.item_outbox, number)
+    return touch(model, model.items, number)
+
+
+@step
+def touch_user(model: Model, named: int) -> int:
+    """Returns the account, whose vector now changes under all of its ids."""
+    account = member = account_of(model, named)
+    if account != named:
+        touch(model, model.users, named)
+    touch(model, model.users, account)
+    while member:
+        outbox.enqueue(model.user_outbox, member)
+        member = at(model.users.rows, member).linked
+        member = 0 if member == account else member
+    return account
+
+
+@routine
+def unlink(model: Model, alias: int) -> None:
+    before = alias
+    while at(model.users.rows, before).linked != alias:
+        before = at(model.users.rows, before).linked
+    after = at(model.users.rows, alias).linked
+    edit(model.users.rows, before).linked = 0 if after == before else after
+    user = edit(model.users.rows, alias)
+    user.linked, user.flags = 0, user.flags & ~ALIAS
+
+
+@routine
+def drop_taste(model: Model, user: Record) -> None:
+    if user.taste:
+        fields.drop_all(model.user_facts, int(at(model.tastes, user.taste).facts))
+        release(model.tastes, user.taste)
+        user.taste = 0
+
+
+@routine
+def remove_user(model: Model, number: int) -> None:
+    """An account takes its aliases with it."""
+    user, leaving = edit(model.users.rows, number), 0
+    release_chain(model.history, user.history)
+    drop_taste(model, user)
+    while leaving != number:
+        leaving = number if user.flags & ALIAS or not user.linked else user.linked
+        if user.linked:
+            unlink(model, leaving)
+        outbox.note_departure(model.user_outbox, model.users, leaving)
+        registry.remove(model.users, leaving)
+
+
+@step
+def _clear_beside(table: Table, number: int) -> None:
+    if number < table.extent.used:
+        clear(edit(table, number))
+
+
+@step
+def _clear_rankers_rows(model: Model, number: int) -> None:
+    neighbours.drop(model, number)
+    _clear_beside(model.traits, number)
+
+
+_clear_if_ranked = by_layout("ranker", _clear_rankers_rows)
+
+
+@routine
+def remove_item(model: Model, number: int) -> None:
+    flags = at(model.items.rows, number).flags
+    if flags & UNAVAILABLE:
+        recent_keys.remember(model.absent_items, registry.hash_of(model.items, number), RETIRED_UNAVAILABLE)
+    if flags & DESCRIBED:
+        fields.drop_all(model.item_facts, int(at(model.folds, number).facts))
+        clear(edit(model.folds, number))
+    _clear_beside(model.activity, number)
+    _clear_if_ranked(model, number)
+    outbox.note_departure(model.item_outbox, model.items, number)
+    registry.remove(model.items, number)

@@ -1,0 +1,1 @@
+"""What events do to the model, and the objectives that train its vectors."""

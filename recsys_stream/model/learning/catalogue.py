@@ -1,0 +1,163 @@
+"""The events that are not interactions: descriptions, links and deletions."""
+
+from recsys_stream.events.batch import UNAVAILABLE as SAYS_UNAVAILABLE
+from recsys_stream.events.batch import UNSTATED, Row, Rows
+from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
+from recsys_stream.events.times import NO_TIME
+from recsys_stream.jit import by_layout, routine, step
+from recsys_stream.model.entities import fields, history, lifecycle, retirement
+from recsys_stream.model.entities.clock import date_of
+from recsys_stream.model.learning import features, replay
+from recsys_stream.model.numeric.simd import load, store
+from recsys_stream.model.ranker import traits
+from recsys_stream.model.storage import recent_keys, registry
+from recsys_stream.model.storage.layout import (
+    ACCOUNT,
+    ALIAS,
+    DESCRIBED,
+    HAS_FEATURES,
+    REGULAR,
+    SOFTMAX,
+    UNAVAILABLE,
+    Model,
+)
+from recsys_stream.model.storage.table import allocate, at, edit, edit_beside
+
+MOST_ALIASES = 32
+UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
+
+
+_assign_traits = by_layout("ranker", traits.assign)
+
+
+@step
+def apply(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    if row.kind == ITEM:
+        _describe_item(model, row, stated, text)
+    elif row.kind == DELETE_ITEM:
+        _delete_item(model, row, text)
+    elif row.kind == DELETE_USER:
+        _delete_user(model, row, text)
+    elif lifecycle.is_erased(model, lifecycle.find_user(model, row, text), row.user_hash, row.time):
+        model.counts.ignored += 1
+    elif row.kind == USER:
+        _describe_user(model, row, stated, text)
+    else:
+        _link(model, row, text)
+    retirement.make_room(model)
+
+
+@routine
+def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    while not fields.has_room(model.item_facts, len(stated)):
+        retirement.evict_described_item(model)
+    number = lifecycle.find_item(model, row, text) or lifecycle.add_item(model, row, text)
+    item = lifecycle.touch_item(model, number)
+    if row.available != UNSTATED:
+        item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
+    if not len(stated):
+        return
+    fold = edit_beside(model.folds, number)
+    fold.facts = fields.describe(model, model.item_facts, int(fold.facts), stated, text)
+    fold.described_at = _date_described(model, row)
+    fields.gather_parts(model.item_facts, int(fold.facts), model.scratch.item_parts)
+    had_features, has_features = item.flags & HAS_FEATURES, model.scratch.item_parts.length > 0
+    if has_features and not had_features and not item.squares and model.settings.objective == SOFTMAX:
+        store(item.vector, load(item.vector) * UNTRAINED_SHARE)
+    if has_features or had_features:
+        features.refold(model, number)
+        _assign_traits(model, number)
+    item.flags = item.flags & ~HAS_FEATURES | DESCRIBED | (HAS_FEATURES if has_features else 0)
+
+
+@step
+def _named_user(model: Model, row: Row, text: Bytes) -> int:
+    named = lifecycle.find_user(model, row, text)
+    account = lifecycle.touch_user(
+        model, named or lifecycle.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
+    )
+    edit(model.users.rows, account).flags |= REGULAR  # somebody whom the shop knows is no passing visitor
+    return account
+
+
+@routine
+def _describe_user(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    while not fields.has_room(model.user_facts, len(stated)):
+        retirement.evict_described_user(model)
+    user = edit(model.users.rows, _named_user(model, row, text))
+    if len(stated):
+        user.taste = user.taste or allocate(model.tastes)
+        taste = edit(model.tastes, user.taste)
+        taste.facts = fields.describe(model, model.user_facts, int(taste.facts), stated, text)
+        taste.described_at = _date_described(model, row)
+
+
+@step
+def _date_described(model: Model, row: Row) -> int:
+    """An undated table that is loaded before any history is newer than all of it."""
+    time = max(row.time, model.clock.latest)
+    return date_of(2**62 if time == NO_TIME else time)
+
+
+@routine
+def _link(model: Model, row: Row, text: Bytes) -> None:
+    account = _named_user(model, row, text)
+    number = registry.find(model.users, row.item_hash, text, row.item_at, int(row.item_size))
+    is_account = at(model.users.rows, number).flags & ACCOUNT or number == account
+    if is_account or lifecycle.is_erased(model, number, row.item_hash, row.time):
+        model.counts.ignored += 1
+        return
+    number = number or lifecycle.add_user(model, row.item_hash, text, row.item_at, int(row.item_size))
+    user, alias = edit(model.users.rows, account), edit(model.users.rows, number)
+    if alias.flags & ALIAS:
+        lifecycle.unlink(model, number)
+    else:
+        if alias.events:
+            history.merge(model, user, alias)
+            for place in range(model.scratch.trail.length):
+                history.join_audience(model, account, model.scratch.trail.item[place])
+        replay.hand_over(model, number, account)
+        if not user.taste:
+            user.taste, alias.taste = alias.taste, 0
+        lifecycle.drop_taste(model, alias)
+    alias.linked, user.linked = user.linked or account, number
+    alias.flags |= ALIAS | REGULAR
+    user.flags |= ACCOUNT
+    lifecycle.touch_user(model, number)
+
+    count, member, idlest = 0, number, number
+    while member != account:
+        idlest = member if at(model.users.rows, member).touched < at(model.users.rows, idlest).touched else idlest
+        count, member = count + 1, at(model.users.rows, member).linked
+    if count > MOST_ALIASES:
+        lifecycle.remove_user(model, idlest)
+
+
+@routine
+def _delete_item(model: Model, row: Row, text: Bytes) -> None:
+    number = lifecycle.find_item(model, row, text)
+    if number:
+        lifecycle.remove_item(model, number)
+    recent_keys.remember(model.absent_items, row.item_hash, lifecycle.DELETED)
+
+
+@routine
+def _delete_user(model: Model, row: Row, text: Bytes) -> None:
+    until = 1 + max(model.clock.latest if row.time == NO_TIME else row.time, 0)
+    _bury(model, row.user_hash, until)
+    account = lifecycle.account_of(model, lifecycle.find_user(model, row, text))
+    member = account
+    while member:
+        _bury(model, registry.hash_of(model.users, member), until)
+        member = at(model.users.rows, member).linked
+        member = 0 if member == account else member
+    if account:
+        replay.hand_over(model, account, 0)
+        lifecycle.remove_user(model, account)
+
+
+@routine
+def _bury(model: Model, hashed: int, until: int) -> None:
+    if until > recent_keys.recall(model.deleted_users, hashed):
+        recent_keys.remember(model.deleted_users, hashed, until)

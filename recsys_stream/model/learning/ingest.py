@@ -1,0 +1,157 @@
+"""What a batch of events does to the model."""
+
+import numpy as np
+
+from recsys_stream.events.batch import SKIPPED, Row, Rows
+from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.schema import CLICK, PURCHASE, RATING
+from recsys_stream.events.times import NO_TIME
+from recsys_stream.jit import kernel, routine, step
+from recsys_stream.model.entities import activity, fields, history, lifecycle, ratings, retirement
+from recsys_stream.model.entities.clock import DAY, advance, date_of, time_of
+from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs
+from recsys_stream.model.learning import catalogue, features, objective, prefetch, replay
+from recsys_stream.model.storage import recent_keys, registry
+from recsys_stream.model.storage.layout import REGULAR, Model
+from recsys_stream.model.storage.table import Record, at, clear, edit, edit_beside, is_raised
+
+REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
+
+# Each kernel works from `start` until the rows end, `pause` is raised, or a row needs another
+# kernel, and returns where it stopped. They are apart so that a program compiles only those it uses.
+
+
+@kernel
+def learn_interactions(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+    for number in range(start, len(rows)):
+        row = rows[number]
+        if row.kind < CLICK and not row.problem:
+            return number
+        prefetch.look_ahead(model, rows, number)
+        if _is_news(model, row):
+            _interaction(model, row, stated, text)
+        if is_raised(pause):
+            return number + 1
+    return len(rows)
+
+
+@kernel
+def learn_catalogue(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+    for number in range(start, len(rows)):
+        row = rows[number]
+        if row.kind >= CLICK:
+            return number
+        if _is_news(model, row):
+            catalogue.apply(model, row, stated[row.facts_at : row.facts_at + row.facts_size], text)
+        if is_raised(pause):
+            return number + 1
+    return len(rows)
+
+
+@kernel
+def rehearse(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+    for number in range(start, len(rows)):
+        row = rows[number]
+        prefetch.look_ahead(model, rows, number)
+        if row.kind >= CLICK and not row.problem:
+            user, item = (
+                lifecycle.account_of(model, lifecycle.find_user(model, row, text)),
+                lifecycle.find_item(model, row, text),
+            )
+            if user and item and not lifecycle.is_erased(model, user, row.user_hash, row.time):
+                _gather_context(model, row, stated, text)
+                objective.rehearse(model, edit(model.users.rows, user), _example(model, row, user, item))
+                retirement.make_room(model)
+        if is_raised(pause):
+            return number + 1
+    return len(rows)
+
+
+@step
+def _is_news(model: Model, row: Row) -> bool:
+    """Counts the row if it is not."""
+    if row.problem and row.problem != SKIPPED:
+        model.counts.rejected += 1
+        return False
+    if row.problem or (row.resend_key and recent_keys.recall(model.resends, row.resend_key)):
+        model.counts.ignored += 1
+        return False
+    if row.resend_key:
+        recent_keys.remember(model.resends, row.resend_key, 1)
+    return True
+
+
+@step
+def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    named, item_row = lifecycle.find_user(model, row, text), lifecycle.find_item(model, row, text)
+    is_deleted = not item_row and recent_keys.recall(model.absent_items, row.item_hash) == lifecycle.DELETED
+    if is_deleted or lifecycle.is_erased(model, named, row.user_hash, row.time):
+        model.counts.ignored += 1
+        return
+
+    advance(model.clock, row.time)
+    user_row = lifecycle.touch_user(
+        model, named or lifecycle.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
+    )
+    item_row = item_row or lifecycle.add_item(model, row, text)
+    user = at(model.users.rows, user_row)
+    lifecycle.touch_item(model, item_row)
+    date, stamp = date_of(model.clock.latest if row.time == NO_TIME else row.time), np.int32(row.time)
+    in_basket = user.events > 0 and (row.follows if row.time == NO_TIME else stamp == user.stamp)
+    rating = ratings.note(model.ratings, row.value) if row.kind == RATING else 0
+    example = _example(model, row, user_row, item_row)
+
+    _gather_context(model, row, stated, text)
+    if objective.observe(model, user, example, date, in_basket):
+        replay.offer(model, user, example)
+        if model.settings.weights[example.kind] > 0:
+            _count(model, user_row, item_row, time_of(model.clock, row.time), date, in_basket)
+    history.append(model, user, item_row, date, int(example.kind), in_basket, rating)
+    history.join_audience(model, user_row, item_row)
+    user.stamp = stamp
+    if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
+        user.flags |= REGULAR
+    model.counts.learned += 1
+
+    replay.replay_due(model)
+    features.refold_next(model)
+    retirement.retire_idle(model)
+    retirement.make_room(model)
+
+
+@step
+def _count(model: Model, user: int, row: int, time: int, date: int, in_basket: bool) -> None:
+    item = edit(model.items.rows, row)
+    item.popularity = add_logs(item.popularity, time * GROWTH_PER_SECOND)
+    last_had = history.last_date_of(model, user, row, REPEAT_EVENTS)
+    if not in_basket or last_had != date:
+        for counted in (row, 0):
+            activity.count(model, edit_beside(model.activity, counted), time, last_had != history.NEVER)
+
+
+@step
+def _example(model: Model, row: Row, user: int, item: int) -> Record:
+    example = model.scratch.example
+    clear(example)
+    example.user, example.target = registry.reference(model.users, user), registry.reference(model.items, item)
+    example.kind = row.kind
+    if row.kind == RATING:
+        example.kind, example.rating = ratings.verdict(model.ratings, row.value), row.value
+    return example
+
+
+@step
+def _gather_context(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+    model.scratch.context_parts.length = 0
+    if row.facts_size:
+        _add_context(model, stated[row.facts_at : row.facts_at + row.facts_size], text)
+
+
+@routine
+def _add_context(model: Model, stated: Rows, text: Bytes) -> None:
+    store, parts = model.contexts, model.scratch.context_parts
+    retirement.make_room_for_context(model, len(stated))
+    for fact in stated:
+        token = fields.find_token(store, fact, text) or fields.add_token(model, store, fact, text)
+        parts.row[parts.length] = lifecycle.touch(model, store.tokens, token).part
+        parts.length += 1

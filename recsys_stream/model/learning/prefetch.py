@@ -1,0 +1,65 @@
+"""Starts loading the rows that the next events will need. It changes nothing that is saved.
+
+An id leads to a bucket, a link, a row, a history and the items in that, and in a large model each is a
+cache miss. So each is started an event or two after the one that tells its address.
+"""
+
+from recsys_stream.events.batch import Rows
+from recsys_stream.jit import by_layout, step
+from recsys_stream.model.storage import index
+from recsys_stream.model.storage.layout import CHUNK_EVENTS, CONTEXT_ITEMS, FORESEEN_EVENTS, Model
+from recsys_stream.model.storage.table import Record, at, prefetch, prefetch_element, prefetch_to_edit
+
+
+@step
+def guess(model: Model, number: int) -> Record:
+    """The rows that an event's user and item had a few events before it, if it was foreseen at all."""
+    return at(model.guesses, number & (FORESEEN_EVENTS - 1))
+
+
+@step
+def look_ahead(model: Model, rows: Rows, number: int) -> None:
+    if number + 12 >= len(rows):
+        return
+    users, items = model.users, model.items
+    prefetch_element(rows, number + 20)
+    index.prefetch_bucket(users.index, rows[number + 12].user_hash)
+    index.prefetch_bucket(items.index, rows[number + 12].item_hash)
+    index.prefetch_link(users.index, rows[number + 9].user_hash, False)
+    index.prefetch_link(items.index, rows[number + 9].item_hash, False)
+    index.prefetch_link(users.index, rows[number + 7].user_hash, True)
+    index.prefetch_link(items.index, rows[number + 7].item_hash, True)
+
+    likely = guess(model, number + 5)
+    likely.user = index.likely_match(users.index, rows[number + 5].user_hash)
+    likely.item = index.likely_match(items.index, rows[number + 5].item_hash)
+    prefetch_to_edit(users.rows, likely.user)
+    prefetch(model.user_outbox.queue, likely.user)
+    prefetch_to_edit(items.rows, likely.item)
+    prefetch(model.item_outbox.queue, likely.item)
+    prefetch_to_edit(model.activity, likely.item)
+
+    user = at(users.rows, guess(model, number + 3).user)
+    prefetch_to_edit(model.history, user.history)
+    prefetch_to_edit(model.tastes, user.taste)
+    _load_for_objective(model, number)
+
+
+@step
+def _load_context(model: Model, number: int) -> None:
+    """A user who also had the event before has all of this in the cache."""
+    near, coming = guess(model, number + 2), guess(model, number + 1)
+    if near.user != coming.user:
+        user = at(model.users.rows, near.user)
+        prefetch(model.history, at(model.history, user.history).next)
+    if coming.user and coming.user != guess(model, number).user:
+        user = at(model.users.rows, coming.user)
+        newest, filled = at(model.history, user.history), (user.events - 1) % CHUNK_EVENTS + 1
+        older = at(model.history, newest.next)
+        prefetch(model.history, older.next)
+        for place in range(min(user.events, CONTEXT_ITEMS, filled + CHUNK_EVENTS)):
+            slot = filled - 1 - place
+            prefetch_to_edit(model.items.rows, newest.item[slot] if slot >= 0 else older.item[slot + CHUNK_EVENTS])
+
+
+_load_for_objective = by_layout("pool", _load_context)

@@ -1,0 +1,1 @@
+"""Vector arithmetic for kernels. It knows nothing of the model."""

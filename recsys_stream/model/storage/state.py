@@ -1,0 +1,111 @@
+"""The model's memory: reserved once, never moved, and seen by checkpoints as named arrays."""
+
+import contextlib
+import ctypes
+import mmap
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys_stream.errors import SettingsError
+from recsys_stream.model.storage import recent_keys, registry
+from recsys_stream.model.storage.capacity import derived_caps, field_at
+from recsys_stream.model.storage.layout import SAVED_RECORDS
+from recsys_stream.model.storage.table import CACHE_LINE, UNSAVED, UNSKETCHED
+
+_HUGE_PAGE = 2 << 20
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0)
+_POPULATE_WRITE = 23  # Linux's advice to back pages now; any other system refuses it, which does no harm
+_MOST_CLAIMED_AHEAD = 4 * _HUGE_PAGE
+_madvise = ctypes.CDLL(None).madvise  # the method of mmap would hold the GIL
+
+
+def reserve(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Zeroed rows that take memory only once they are written."""
+    size = count * dtype.itemsize
+    try:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    except (OSError, OverflowError) as error:
+        raise SettingsError(f"{size >> 20:,} MiB of address space cannot be reserved; lower max_memory") from error
+    if size > 2 * _HUGE_PAGE:
+        # Rows are read at random, so huge pages save most TLB misses. A small table stays below them.
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE, size - _HUGE_PAGE)
+    return np.frombuffer(memory, dtype)
+
+
+class State:
+    def __init__(self, layout: np.dtype[Any], caps: dict[str, int]) -> None:
+        self.caps = caps
+        self._root = reserve(1, layout)
+        self.model: Any = self._root[0]
+        self._rows: dict[str, NDArray[Any]] = {}
+        self._marks: dict[str, NDArray[np.uint8]] = {}
+        self._claimed: dict[str, int] = {}  # bytes
+        for name, capacity in (caps | derived_caps(caps)).items():
+            table = field_at(self.model, name)
+            self._rows[name] = reserve(capacity, table.dtype["row"])
+            table["address"], table["capacity"], table["extent"]["used"] = self._rows[name].ctypes.data, capacity, 1
+            if name in caps:
+                self._marks[name] = reserve(capacity + CACHE_LINE, np.dtype(np.uint8))  # read a line at a time
+                table["marks"] = self._marks[name].ctypes.data
+            if name.endswith(".buckets"):
+                field_at(self.model, name.removesuffix(".buckets"))["secret"] = secrets.randbits(63) | 1
+        extents = [f"{name}.extent" for name in self.caps]
+        records = [name for name in SAVED_RECORDS if name in (layout.names or ())]
+        self._records = {name: field_at(self._root, name) for name in (*records, *extents)}
+        self._used = {name: field_at(self._root, f"{name}.extent.used") for name in self._rows}
+
+    def claim_ahead(self) -> None:
+        """Have the system back the memory that large tables will grow into. Any thread may, while another learns."""
+        for name, rows in self._rows.items():
+            used = int(self._used[name][0]) * rows.itemsize
+            start = max(self._claimed.get(name, 0), used - used % mmap.PAGESIZE)
+            end = min(used + min(used // 2, _MOST_CLAIMED_AHEAD), rows.nbytes)
+            if end - start >= _HUGE_PAGE // 2:
+                _madvise(ctypes.c_void_p(rows.ctypes.data + start), ctypes.c_size_t(end - start), _POPULATE_WRITE)
+                self._claimed[name] = end - end % mmap.PAGESIZE
+
+    def rows(self, table: str) -> NDArray[Any]:
+        """The rows that were ever handed out, with row 0."""
+        return self._rows[table][: self._used[table][0]]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All that is saved. Together with the settings, it decides every later answer."""
+        return {name: self.rows(name) for name in self.caps} | self._records
+
+    def take_marked(self, table: str, bit: int) -> NDArray[np.intp]:
+        """The rows that were changed since this bit was last taken."""
+        marks = self._marks[table][: self._used[table][0]]
+        numbers = np.flatnonzero((marks & bit) != 0)
+        marks[numbers] &= ~np.uint8(bit)
+        return numbers
+
+    def take_unsaved(self) -> dict[str, NDArray[np.intp]]:
+        whole = np.zeros(1, np.intp)
+        return {name: self.take_marked(name, UNSAVED) for name in self.caps} | dict.fromkeys(self._records, whole)
+
+    def unsaved_bytes(self) -> int:
+        tables = ((self.rows(name), marks) for name, marks in self._marks.items())
+        return sum(int(np.count_nonzero(marks[: len(rows)] & UNSAVED)) * rows.itemsize for rows, marks in tables)
+
+    def mark_unsaved(self, changed: Mapping[str, NDArray[np.intp]]) -> None:
+        """Undo `take_unsaved`, after a checkpoint failed."""
+        for name in self.caps:
+            self._marks[name][changed[name]] |= UNSAVED
+
+    def room_for(self, name: str) -> NDArray[Any]:
+        """An array at its full capacity."""
+        return self._records[name] if name in self._records else self._rows[name]
+
+    def reindex(self, name: str, numbers: NDArray[np.intp]) -> None:
+        """Call with the rows that a checkpoint replaced, once all of its arrays are in place."""
+        owner, _, part = name.rpartition(".")
+        if part == "rows":
+            indexed = field_at(self.model, owner)
+            (registry if "spills" in indexed.dtype.names else recent_keys).reindex(indexed, numbers)
+        if name == "items.rows":
+            self._marks[name][numbers] |= UNSKETCHED
