@@ -20,8 +20,8 @@ from recsys_stream.events.batch import Batch
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel
 from recsys_stream.model.numeric.simd import load, store
-from recsys_stream.model.storage.state import reserve
-from recsys_stream.model.storage.table import prefetch_element, record
+from recsys_stream.model.storage.memory import reserve
+from recsys_stream.model.storage.table import prefetch_element
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Start
 from recsys_stream.sources.kafka.address import KafkaAddress
@@ -33,7 +33,7 @@ from recsys_stream.store.vectors import VectorWriter
 from recsys_stream.vector_sync import VectorSync
 
 SAMPLED_EVENTS, VISITED_ROWS, ROWS_AHEAD = 300, 10_000_000, 16
-ROW = record(("vector", "f4", 80))  # as large as an item's
+ROW = np.dtype([("vector", np.float32, 80)])  # as large as an item's
 
 
 def read_all(topic: str, codes: dict[str, int]) -> list[Batch]:

@@ -11,9 +11,11 @@ from recsys_daemon.monitoring.metrics import METRICS
 from recsys_stream.errors import RecsysError
 from recsys_stream.events.batch import PROBLEMS
 from recsys_stream.events.type_names import USUAL_TYPES
+from recsys_stream.model.records import Variant, dtype_of
 from recsys_stream.model.settings import FIXED, OBJECTIVE_DEFAULTS, Settings, parse_bytes
 from recsys_stream.model.storage.capacity import row_caps
-from recsys_stream.model.storage.layout import CHUNK_EVENTS, model_layout
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.rows import CHUNK_EVENTS
 from recsys_stream.sources.files.columns import USUAL_COLUMNS
 from recsys_stream.sources.trackers import TRACKERS
 
@@ -89,7 +91,7 @@ def metrics() -> str:
 
 
 def sizing() -> str:
-    layout = model_layout(Settings().factors, True)
+    layout = dtype_of(Model, Variant(Settings().factors, True))
 
     def row(size: str) -> list[str]:
         caps = row_caps(layout, parse_bytes(size))

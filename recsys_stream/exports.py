@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.model.engine import Engine
-from recsys_stream.model.serving.search import Floats
+from recsys_stream.model.numeric.top_k import Floats
 
 SUFFIXES = (".parquet", ".csv", ".jsonl")
 _ROWS_PER_TURN = 16_384

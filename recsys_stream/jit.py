@@ -1,8 +1,10 @@
-"""How functions are compiled: kernels are those that Python calls, steps and routines those that kernels call."""
+"""How functions are compiled: kernels are those that Python calls, steps and routines those that kernels call.
+
+It subclasses private parts of numba, for our own functions alone. tests/model/test_jit.py names each of them.
+"""
 
 import functools
 import hashlib
-import importlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -17,29 +19,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Compiled code never allocates, so it runs without numba's reference counting.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-# numba names a record type in symbols by a counter that differs between processes, so cached code
-# for two vector widths could share a symbol. A digest of the layout cannot.
-numba.types.Record.mangling_args = property(
-    lambda record: ("Record", (hashlib.sha1(record.name.encode()).hexdigest(),))
-)
-# It also spells out every nested field for log lines that it never writes, which is a fifth of a compile.
-numba.types.Record.__repr__ = lambda record: f"Record({', '.join(record.fields)})"
-
-
-def _unbox_record(kind: Any, record: Any, call: Any) -> Any:
-    """Read the address from numpy's `PyVoidScalarObject`, where it follows the header and a size.
-
-    numba asks for a buffer, for which numpy describes every nested field anew: 50 µs a call for a model.
-    """
-    builder, bytes_pointer = call.builder, numba.core.cgutils.voidptr_t
-    place = builder.gep(builder.bitcast(record, bytes_pointer), [numba.core.cgutils.intp_t(object.__basicsize__ + 8)])
-    address = builder.load(builder.bitcast(place, bytes_pointer.as_pointer()))
-    return numba.extending.NativeValue(builder.bitcast(address, call.context.get_value_type(kind)))
-
-
-importlib.import_module("numba.core.boxing")  # or it would register its own later
-numba.core.pythonapi._unboxers.functions[numba.types.Record] = _unbox_record
 
 
 @functools.cache
@@ -145,7 +124,7 @@ def routine(function: Function) -> Function:
     return _part(function, inline=False)
 
 
-def by_layout(field: str, with_field: Function, without_field: Function | None = None) -> Function:
+def by_field(field: str, with_field: Function, without_field: Function | None = None) -> Function:
     """One of two steps, or one or nothing, by whether the first argument has a field. Only that one is compiled."""
 
     def chosen(*_: Any) -> Any:

@@ -107,6 +107,7 @@ class PersistentModel:
             replaced[segment.array][snapshot.apply(segment, state.room_for(segment.array))] = True
         for name, rows in replaced.items():
             state.reindex(name, np.flatnonzero(rows))
+        self.engine.sketch_is_current = False
         self.engine.notes = manifest.settings["notes"] | {
             name: note for name, note in self.engine.notes.items() if name != RESTORED
         }

@@ -10,15 +10,14 @@ import numpy as np
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.events.schema import Id, id_bytes, id_list
 from recsys_stream.model.engine import Engine
+from recsys_stream.model.entities.history import TIMELINE_EVENTS
 from recsys_stream.model.learning.profile import WIDE_EVENTS
-from recsys_stream.model.ranker import answers
-from recsys_stream.model.ranker.records import READ_EVENTS
-from recsys_stream.model.serving import descriptions, lists, reasons, search
+from recsys_stream.model.numeric.top_k import Floats
+from recsys_stream.model.serving import descriptions, lists, queries, ranked, reasons, search
 from recsys_stream.model.serving.lists import Method, Ranked
 from recsys_stream.model.serving.request import Asker, Filters, make_asker, make_filters
-from recsys_stream.model.serving.search import Floats
-from recsys_stream.model.storage.layout import TRAIL_LENGTH
 from recsys_stream.model.storage.names import Names
+from recsys_stream.model.storage.ranker_records import READ_EVENTS
 from recsys_stream.scored import Explained, Scored, checked_count
 
 if TYPE_CHECKING:
@@ -77,10 +76,12 @@ class Questions:
         filters, neighbours = make_filters(engine.codes, **filter_arguments), self._from_neighbours(asker, method)
         with engine.lock:
             used, chosen = self._open(asker, filters, method, neighbours)
-            rows, scores = lists.top(engine, chosen, filters, checked_count(n, "n"))
+            rows, scores = lists.top(engine.reader, chosen, filters, checked_count(n, "n"))
             codes, causes = np.full(len(rows), reasons.TRENDING), np.zeros(len(rows), np.intp)
-            if used in ("ranker", "factors"):
-                (answers if used == "ranker" else search).explain(engine.model, rows, codes, causes)
+            if used == "ranker":
+                ranked.explain(engine.model, engine.reader.request, rows, codes, causes)
+            elif used == "factors":
+                search.explain(engine.model, engine.reader.request.subject.timeline, rows, codes, causes)
             elif neighbours:
                 codes[scores > 0] = reasons.GOES_WITH
             found = zip(_named(engine.items, (rows, scores)), codes.tolist(), engine.items.spell(causes), strict=True)
@@ -93,12 +94,16 @@ class Questions:
         engine = self.engine
         if method == "ranker" and engine.settings.objective != "softmax":
             method = "factors"  # a textbook objective is there to be the textbook's
-        opened = lists.open_request(engine, asker, filters, READ_EVENTS if method == "ranker" else WIDE_EVENTS)
+        if filters.candidates is None:
+            engine.update_sketch()
+        opened = lists.open_request(engine.reader, asker, filters, READ_EVENTS if method == "ranker" else WIDE_EVENTS)
         if neighbours:
-            return method, lists.by_scores(engine, neighbours[0].still_there(engine, neighbours[1], of_users=False))
-        if method == "popular" or (method == "ranker" and search.is_guest(engine.model)):
-            return "popular", lists.by_popularity(engine)
-        return method, lists.by_ranker(engine, *opened) if method == "ranker" else lists.by_query(engine)
+            return method, lists.by_scores(
+                engine.reader, neighbours[0].still_there(engine.reader, neighbours[1], of_users=False)
+            )
+        if method == "popular" or (method == "ranker" and queries.is_guest(engine.reader.request.subject)):
+            return "popular", lists.by_popularity(engine.reader)
+        return method, lists.by_ranker(engine.reader, *opened) if method == "ranker" else lists.by_query(engine.reader)
 
     def similar_items(
         self,
@@ -122,12 +127,13 @@ class Questions:
             row = engine.items.find_one(subject)
             if not row:
                 return []
-            lists.open_request(engine, make_asker(user, (), (), None, None), filters)
+            lists.open_request(engine.reader, make_asker(user, (), (), None, None), filters)
             if matrix is None:
-                search.ask_for_similar(engine.model, row)
-                return self._list(lists.by_query(engine, cosine=True), filters, n)
-            cosines = matrix.still_there(engine, matrix.similar_items(row)[0], of_users=False)
-            return self._list(lists.by_scores(engine, cosines, fill=False), filters, n)
+                engine.update_sketch()
+                queries.ask_for_similar(engine.model, engine.reader.request.subject.query, row)
+                return self._list(lists.by_query(engine.reader, cosine=True), filters, n)
+            cosines = matrix.still_there(engine.reader, matrix.similar_items(row)[0], of_users=False)
+            return self._list(lists.by_scores(engine.reader, cosines, fill=False), filters, n)
 
     def similar_users(self, user: Id, n: int = 20, method: str = "factors") -> list[Scored]:
         """By cosine, best first, as (user, score). An unknown user has none."""
@@ -137,11 +143,11 @@ class Questions:
             row = engine.users.find_one(subject)
             if not row:
                 return []
-            account = descriptions.ring_of(engine, row)[0]
+            account = descriptions.ring_of(engine.reader, row)[0]
             if matrix:
-                lists.open_request(engine, Asker(subject, [], []), None, TRAIL_LENGTH)
-                cosines, overlaps = matrix.similar_users(*matrix.own_entries(engine))
-                return self._best_users(matrix.still_there(engine, cosines, of_users=True), overlaps, account, n)
+                lists.open_request(engine.reader, Asker(subject, [], []), None, TIMELINE_EVENTS)
+                cosines, overlaps = matrix.similar_users(*matrix.own_entries(engine.reader))
+                return self._best_users(matrix.still_there(engine.reader, cosines, of_users=True), overlaps, account, n)
             own, generations = _directions(engine, np.array([row], np.intp))[0], engine.users.generations()
         cosines = np.full(len(generations), np.nan, np.float32)
         for first in range(0, len(generations), _ROWS_PER_TURN):
@@ -158,8 +164,9 @@ class Questions:
         if engine.settings.objective != "ratings":
             raise SettingsError('predict needs a model with objective="ratings"')
         with engine.lock:
-            lists.open_request(engine, make_asker(user, (), (), context, None), None)
-            return float(search.predict(engine.model, engine.items.find_one(id_bytes(item))))
+            lists.open_request(engine.reader, make_asker(user, (), (), context, None), None)
+            request, row = engine.reader.request, engine.items.find_one(id_bytes(item))
+            return queries.predict(engine.model, request.subject, request.item_parts, row)
 
     def segments(self, of: str, k: int, *, like: Mapping[Id, int] | None = None) -> "Segments":
         """K-means over "users" or "items". Groups keep their numbers from the last call, or from `like`."""
@@ -183,18 +190,18 @@ class Questions:
     def inspect(self, user: Id) -> dict[str, Any] | None:
         """All that is held on a user, or None."""
         with self.engine.lock:
-            return descriptions.user_report(self.engine, id_bytes(user))
+            return descriptions.user_report(self.engine.reader, id_bytes(user), self.engine.codes)
 
     def describe_item(self, item: Id) -> dict[str, Any] | None:
         """An item's availability, title, features and attributes, or None."""
         with self.engine.lock:
-            return descriptions.item_report(self.engine, id_bytes(item))
+            return descriptions.item_report(self.engine.reader, id_bytes(item))
 
     def knows(self, user: Id) -> bool:
         """Whether a user has any event or feature, and so gets more than a guest's list."""
         with self.engine.lock:
-            lists.open_request(self.engine, Asker(id_bytes(user), [], []), None)
-            return not search.is_guest(self.engine.model)
+            lists.open_request(self.engine.reader, Asker(id_bytes(user), [], []), None)
+            return not queries.is_guest(self.engine.reader.request.subject)
 
     def search_items(self, text: str, n: int = 20) -> list[Scored]:
         """The most popular items whose title or id holds all of these words. It reads the whole catalogue."""
@@ -202,20 +209,20 @@ class Questions:
         for first in range(0, engine.items.extent(), _ROWS_PER_TURN):
             with engine.lock:
                 rows = engine.items.live(np.arange(first, min(first + _ROWS_PER_TURN, engine.items.extent())))
-                found += descriptions.matching(engine, rows, text)
+                found += descriptions.matching(engine.reader, rows, text)
         return self.recommend(n=n, candidates=found, method="popular")
 
     def titles(self, items: Iterable[Id]) -> list[str | None]:
         ids = id_list(items, "items")
         with self.engine.lock:
-            return descriptions.titles(self.engine, self.engine.items.find(ids))
+            return descriptions.titles(self.engine.reader, self.engine.items.find(ids))
 
     def status(self) -> dict[str, int]:
         """Counts of events learned, rejected and ignored, and of users and items."""
         return self.engine.summary()
 
     def _list(self, method: Method, filters: Filters, n: int) -> list[Scored]:
-        return _named(self.engine.items, lists.top(self.engine, method, filters, n))
+        return _named(self.engine.items, lists.top(self.engine.reader, method, filters, n))
 
     def _best_users(self, cosines: Floats, overlaps: Floats, subject: int, n: int) -> list[Scored]:
         cosines[subject : subject + 1] = np.nan
@@ -231,10 +238,10 @@ class Questions:
             return None
         engine, matrix = self.engine, self._fresh_matrix()
         with engine.lock:
-            lists.open_request(engine, asker, None, TRAIL_LENGTH)
-            entries = matrix.own_entries(engine)
+            lists.open_request(engine.reader, asker, None, TIMELINE_EVENTS)
+            entries = matrix.own_entries(engine.reader)
             row = 0 if asker.user is None else engine.users.find_one(asker.user)
-            account = descriptions.ring_of(engine, row)[0]
+            account = descriptions.ring_of(engine.reader, row)[0]
         if method == "item_neighbours":
             return matrix, matrix.from_item_neighbours(*entries)
         return matrix, matrix.from_user_neighbours(account, *entries)
@@ -243,8 +250,8 @@ class Questions:
         from recsys_stream.model.serving.memory_based import Matrix  # scipy is slow to import
 
         with self._matrix_lock:
-            if self._matrix is None or not self._matrix.is_fresh(self.engine):
-                self._matrix = Matrix(self.engine)
+            if self._matrix is None or not self._matrix.is_fresh(self.engine.reader):
+                self._matrix = Matrix(self.engine.reader, self.engine.lock)
             return self._matrix
 
 
@@ -254,8 +261,8 @@ def _checked(method: str, known: tuple[str, ...]) -> str:
     return method
 
 
-def _named(names: Names, ranked: Ranked) -> list[Scored]:
-    return list(map(_as_scored, zip(names.texts(ranked[0]), ranked[1].tolist(), strict=True)))
+def _named(names: Names, best: Ranked) -> list[Scored]:
+    return list(map(_as_scored, zip(names.texts(best[0]), best[1].tolist(), strict=True)))
 
 
 def _directions(engine: Engine, users: Any) -> Floats:

@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 from recsys_stream.errors import InputError
 from recsys_stream.events.schema import Id, id_bytes
 from recsys_stream.model.engine import Engine
+from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.serving import descriptions, lists
-from recsys_stream.model.serving.search import Floats
 from recsys_stream.model.storage.registry import RowNumbers
 
 MOST_GROUPS = 100
@@ -78,7 +78,7 @@ class _Population:
     def member_named(self, name: bytes) -> bytes:
         with self.engine.lock:
             row = self.names.find_one(name) if self.is_users else 0
-            return self.names.spell(np.array(descriptions.ring_of(self.engine, row)[:1]))[0] if row else name
+            return self.names.spell(np.array(descriptions.ring_of(self.engine.reader, row)[:1]))[0] if row else name
 
     def read(self, rows: RowNumbers) -> tuple[RowNumbers, Floats]:
         """Those of the rows that are members, and their factors. Hold the engine's lock."""
@@ -177,7 +177,8 @@ def _typical_items(people: _Population, members: RowNumbers, leaning: Floats) ->
     engine = people.engine
     with engine.lock:
         if people.is_users:
-            rows = lists.for_leaning(engine, leaning, SHOWN)
+            engine.update_sketch()
+            rows = lists.for_leaning(engine.reader, leaning, SHOWN)
         else:
             members = engine.items.live(members)
             rows = members[np.argsort(-engine.state.rows("items.rows")["popularity"][members], kind="stable")[:SHOWN]]
@@ -193,7 +194,7 @@ def _telling_features(people: _Population, samples: list[RowNumbers]) -> list[li
         counts: collections.Counter[str] = collections.Counter()
         for row in rows:
             with people.engine.lock:
-                counts.update(descriptions.learned_features(people.engine, people.is_users, row))
+                counts.update(descriptions.learned_features(people.engine.reader, people.is_users, row))
         shares.append({name: count / len(rows) for name, count in counts.items()})
         for name, share in shares[-1].items():
             overall[name] += share * len(members) / sum(map(len, samples))

@@ -68,9 +68,10 @@ class VectorSync:
 
     def send_fallbacks(self) -> None:
         with self._engine.lock:
+            self._engine.update_sketch()
             guest, trending = (
                 self._engine.user_vectors(np.zeros(1, np.intp)),
-                lists.trending(self._engine, TRENDING_ITEMS),
+                lists.trending(self._engine.reader, TRENDING_ITEMS),
             )
         self._writer.write_fallbacks(guest, trending)
 

@@ -8,10 +8,8 @@ from numba.core import event
 
 from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
-from recsys_stream.model.learning import ingest
 from recsys_stream.model.numeric.top_k import sort_best
-from recsys_stream.model.ranker import answers
-from recsys_stream.model.serving import filters, lists, search
+from recsys_stream.model.serving import filters, lists, queries, ranked, search
 from recsys_stream.model.storage.names import NO_ROWS
 
 log = logging.getLogger(__name__)
@@ -42,21 +40,20 @@ def warm_up(model: Recommender) -> None:
     model.knows("")
     model.titles([""])
     engine.prepare_for_search()
-    nothing = from_messages([], engine.codes)
+    reader, request = engine.reader, engine.reader.request
     with engine.lock:
-        for kernel in (ingest.learn_interactions, ingest.learn_catalogue):
-            kernel(engine.model, nothing.rows, nothing.facts, nothing.text, 0, engine.lock.pause)
+        engine.compile(from_messages([], engine.codes))
         engine.user_vectors(np.zeros(1, np.intp))
-        lists.trending(engine, 1)
-        search.best_items(engine.model, False, np.empty(1, np.intp), np.empty(1, np.float32))
-        search.score_items(engine.model, False, NO_ROWS, np.empty(0, np.float32))
+        lists.trending(reader, 1)
+        search.best_items(engine.model, request, False, np.empty(1, np.intp), np.empty(1, np.float32))
+        search.score_items(engine.model, request, False, NO_ROWS, np.empty(0, np.float32))
         sort_best(NO_ROWS, np.empty(0, np.float32), 0)
-        search.ask_for_similar(engine.model, 0)
+        queries.ask_for_similar(engine.model, request.subject.query, 0)
         filters.first_values(engine.model, NO_ROWS, 0, NO_ROWS)
         if engine.settings.objective == "softmax":
             for candidates in (None, NO_ROWS):
-                lists.by_ranker(engine, 0, 0)(1, candidates)
-            answers.explain(engine.model, NO_ROWS, NO_ROWS, NO_ROWS)
+                lists.by_ranker(reader, 0, 0)(1, candidates)
+            ranked.explain(engine.model, request, NO_ROWS, NO_ROWS, NO_ROWS)
         for names in (engine.users, engine.items):
             names.find([b""])
             names.spell(NO_ROWS)

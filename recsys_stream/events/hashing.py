@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from recsys_stream.jit import step
 
 Bytes = NDArray[np.uint8]
+NO_TEXT = 0x4BF29CE484222325
 
 
 @step
@@ -18,9 +19,13 @@ def scramble(value: int) -> int:
 
 
 @step
-def hash_text(text: Bytes, start: int, size: int) -> int:
-    """FNV-1a, scrambled."""
-    value = 0x4BF29CE484222325
+def hash_on(value: int, text: Bytes, start: int, size: int) -> int:
+    """FNV-1a, from `NO_TEXT` or from the text before."""
     for at in range(start, start + size):
         value = (value ^ int(text[at])) * 0x100000001B3
-    return scramble(value)
+    return value
+
+
+@step
+def hash_text(text: Bytes, start: int, size: int) -> int:
+    return scramble(hash_on(NO_TEXT, text, start, size))

@@ -14,25 +14,20 @@ from recsys_stream.model.entities.activity import FADING, NEWCOMERS
 from recsys_stream.model.fair_lock import FairLock
 from recsys_stream.model.learning import ingest
 from recsys_stream.model.learning.profile import FIRST_BLEND
-from recsys_stream.model.ranker.records import LOGGED
+from recsys_stream.model.learning.workspace import Workspace, workspace_caps
+from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.signals import PRIOR
-from recsys_stream.model.serving import search, sketch
-from recsys_stream.model.serving.search import Floats
+from recsys_stream.model.records import Variant, dtype_of
+from recsys_stream.model.serving import sketch
+from recsys_stream.model.serving.workspace import ModelReader
 from recsys_stream.model.settings import Settings
 from recsys_stream.model.storage.capacity import row_caps
-from recsys_stream.model.storage.layout import (
-    ALIAS,
-    BLOCK_ITEMS,
-    HEAD_ITEMS,
-    LOGISTIC,
-    RATED,
-    SOFTMAX,
-    SQUARED,
-    UNAVAILABLE,
-    model_layout,
-)
-from recsys_stream.model.storage.names import Names, PublishedNames
+from recsys_stream.model.storage.layout import HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED, Model
+from recsys_stream.model.storage.memory import Memory
+from recsys_stream.model.storage.names import PublishedNames
+from recsys_stream.model.storage.ranker_records import LOGGED
 from recsys_stream.model.storage.registry import RowNumbers
+from recsys_stream.model.storage.rows import ALIAS, UNAVAILABLE
 from recsys_stream.model.storage.state import State
 
 OBJECTIVES = {"softmax": SOFTMAX, "logistic": LOGISTIC, "squared": SQUARED, "ratings": RATED}
@@ -46,38 +41,34 @@ class Engine:
         """`settings.max_memory` is a number of bytes by now."""
         self.settings, self.codes = settings, settings.type_codes()
         self.id = secrets.token_hex(8)
-        is_softmax = settings.objective == "softmax"
-        self.dim = settings.factors + (1 if is_softmax else 3)
-        layout = model_layout(settings.factors, is_softmax)
-        self.state = State(layout, row_caps(layout, int(settings.max_memory or 0), stored_caps))
+        variant = Variant(settings.factors, settings.objective == "softmax")
+        self.state = State(variant, row_caps(dtype_of(Model, variant), int(settings.max_memory or 0), stored_caps))
+        self.model, self.dim = self.state.model, self.state.dim
         self.users, self.items = PublishedNames(self.state, "user"), PublishedNames(self.state, "item")
-        self.user_tokens, self.item_tokens = (
-            Names(self.state, "user_facts.tokens"),
-            Names(self.state, "item_facts.tokens"),
-        )
+        self.reader = ModelReader(self.state)
+        self._workspace = Memory(Workspace, variant, workspace_caps(self.state.caps["items.rows"]))
         self.lock = FairLock()
         self.notes: dict[str, Any] = {}  # saved with checkpoints, and never read by learning; replaced whole
-        self.model = self.state.model
-        self._latest = self.state.room_for("clock")["latest"]
-        self._latest[0], self.model["head"]["most"] = NO_TIME, HEAD_ITEMS
-        if is_softmax:
-            self.model["blend"]["weight"] = FIRST_BLEND
+        self.sketch_is_current = False
+        self.model.clock.latest, self.model.head.most = NO_TIME, HEAD_ITEMS
+        if variant.softmax:
+            self.model.blend.weight[:] = FIRST_BLEND
         self._pass_on_settings()
 
     def _pass_on_settings(self) -> None:
-        settings, compiled = self.settings, self.model["settings"]
+        settings, compiled = self.settings, self.model.settings
         for name, weight in settings.weights.items():
-            compiled["weights"][self.codes[name]] = weight
-        compiled["weights"][[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
-        compiled["fading"], compiled["skips_repeats"][NEWCOMERS], compiled["is_logged"][LOGGED] = FADING, 1, 1
-        compiled["prior"][list(PRIOR)] = list(PRIOR.values())
-        compiled["objective"] = OBJECTIVES[settings.objective]
+            compiled.weights[self.codes[name]] = weight
+        compiled.weights[[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
+        compiled.fading[:], compiled.skips_repeats[NEWCOMERS], compiled.is_logged[LOGGED] = FADING, 1, 1
+        compiled.prior[list(PRIOR)] = list(PRIOR.values())
+        compiled.objective = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):
-            compiled[name] = parse_seconds(getattr(settings, name), name)
+            setattr(compiled, name, parse_seconds(getattr(settings, name), name))
         for name in ("factors", "replay", "seed", "negatives", "nonnegative"):
-            compiled[name] = getattr(settings, name)
+            setattr(compiled, name, getattr(settings, name))
         for name, value in settings.tuning().items():
-            compiled[name] = value
+            setattr(compiled, name, value)
 
     def learn(self, batch: Batch, rehearsal: bool = False) -> None:
         """A rehearsal trains on events that were learned before, and counts nothing."""
@@ -88,23 +79,40 @@ class Engine:
                 ingest.rehearse if rehearsal else ingest.learn_catalogue if is_catalogue else ingest.learn_interactions
             )
             with self.lock:
-                done = kernel(self.model, rows, batch.facts, batch.text, done, self.lock.pause)
+                self.sketch_is_current = False
+                done = kernel(self.model, self._workspace.root, rows, batch.facts, batch.text, done, self.lock.pause)
+
+    def update_sketch(self) -> None:
+        """Call before a search of the whole catalogue."""
+        if not self.sketch_is_current:
+            self._update_sketch(0, self.items.extent())
 
     def prepare_for_search(self) -> None:
-        """Do now, a little at a time, what the next search would do at once. It holds the model still itself."""
-        blocks = -(-self.items.extent() // BLOCK_ITEMS)
-        for first in range(0, blocks, _BLOCKS_PER_TURN):
+        """As `update_sketch`, a little at a time. It takes the lock itself."""
+        done, block = False, 0
+        while not done:
             with self.lock:
-                sketch.catch_up(self.model, first, min(first + _BLOCKS_PER_TURN, blocks))
+                block = self._update_sketch(block, _BLOCKS_PER_TURN)
+            done = not block
+
+    def _update_sketch(self, start: int, blocks: int) -> int:
+        following = sketch.catch_up(self.model, self._workspace.root.sampler.coded, start, blocks)
+        self.sketch_is_current |= not start and not following
+        return following
+
+    def compile(self, nothing: Batch) -> None:
+        """The kernels that learn, with an empty batch."""
+        for kernel in (ingest.learn_interactions, ingest.learn_catalogue):
+            kernel(self.model, self._workspace.root, nothing.rows, nothing.facts, nothing.text, 0, self.lock.pause)
 
     @property
     def learned_until(self) -> int:
-        return int(self._latest.item())
+        return self.model.clock.latest
 
     def summary(self) -> dict[str, int]:
         """May be called at any time."""
-        counts = self.model["counts"]
-        totals = {f"events_{name}": int(counts[name]) for name in ("learned", "rejected", "ignored")}
+        counts = self.model.counts
+        totals = {f"events_{name}": getattr(counts, name) for name in ("learned", "rejected", "ignored")}
         return totals | {"users": len(self.users), "items": len(self.items)}
 
     def description(self) -> dict[str, Any]:
@@ -112,10 +120,7 @@ class Engine:
         return {"model": msgspec.to_builtins(self.settings), "caps": self.state.caps, "notes": self.notes}
 
     def user_vectors(self, rows: RowNumbers) -> Floats:
-        """Row 0 gives the guest's vector."""
-        vectors = np.empty((len(rows), self.dim), np.float32)
-        search.user_vectors(self.model, rows, vectors)
-        return vectors
+        return self.reader.user_vectors(rows)
 
     def item_vectors(self, rows: RowNumbers) -> Floats:
         items, vectors = self.state.rows(self.items.table), np.empty((len(rows), self.dim), np.float32)

@@ -7,8 +7,13 @@ import numpy as np
 import pytest
 
 from recsys_stream import Recommender
+from recsys_stream.jit import kernel
 from recsys_stream.model.learning import softmax, textbook
 from recsys_stream.model.numeric import sgd
+from recsys_stream.model.ranker import network
+from recsys_stream.model.ranker.training import Trainer
+from recsys_stream.model.storage.memory import Memory
+from recsys_stream.model.storage.ranker_records import PLAIN_SIGNALS, SIGNALS
 from tests.harness import click
 
 ITEM, USER = 1, 1
@@ -106,7 +111,7 @@ def test_a_textbook_step_follows_the_gradient_of_its_loss(objective, event, data
 
 def test_the_machines_fast_form_is_the_sum_over_all_pairs():
     model = scrambled_machine("ratings")
-    model.engine.model["ratings"]["lowest"], model.engine.model["ratings"]["highest"] = -100, 100
+    model.engine.model.ratings.lowest, model.engine.model.ratings.highest = -100, 100
     assert model.predict("a", "x", CONTEXT) == pytest.approx(score(read_machine(model), mean=5), abs=1e-5)
 
 
@@ -177,3 +182,41 @@ def test_a_softmax_step_moves_an_items_features_along_the_gradient_of_its_loss()
     moved, expected = colour["vector"] - share, -slope(loss, {"colour": share}, "colour")
     np.testing.assert_allclose(moved / np.linalg.norm(moved), expected / np.linalg.norm(expected), atol=1e-3)
     assert colour["bias"] > 0
+
+
+@kernel
+def learn_lesson(model, trainer, lesson):
+    network.prepare(model, trainer.scorer)
+    network.learn(model, trainer.scorer, lesson, trainer.backward)
+
+
+def test_the_rankers_step_follows_the_gradient_of_its_loss():
+    model, dice, size = Recommender(), np.random.default_rng(0), 9
+    state, ranker = model.engine.state, model.engine.model.ranker
+    workspace = Memory(Trainer, state.variant, {"candidates.tallies": 1, "candidates.places": 1})
+    trainer, lesson = workspace.root, workspace.root.revised
+    ranker.trait_fields[0] = 1  # so that every signal is in use
+    ranker.mean[:], ranker.variance[:] = dice.normal(0, 1, SIGNALS), dice.uniform(0.5, 2, SIGNALS)
+    for weights in (ranker.weights.matrix, ranker.weights.linear):
+        weights[:] = dice.normal(0, 0.1, weights.shape)
+    lesson.size, lesson.signals[:] = size, dice.normal(0, 0.5, lesson.signals.shape)
+    lesson.label[:3], lesson.stands_for[:] = [1, 2, 0.5], dice.uniform(1, 5, len(lesson.stands_for))
+    signals, labels = lesson.signals[:size].astype(float), lesson.label[:size].astype(float)
+    scale = np.where(np.arange(SIGNALS) < PLAIN_SIGNALS, 1 / (np.sqrt(ranker.variance) + network.LEAST_DEVIATION), 1)
+    inputs, prior = (signals - ranker.mean) * scale, signals @ model.engine.model.settings.prior
+
+    def loss(parameters):
+        *matrix, bias, output = parameters["matrix"].reshape(SIGNALS + 2, -1)
+        hidden = inputs @ np.array(matrix) + bias
+        scores = prior + inputs @ parameters["linear"] + (hidden + np.sqrt(hidden**2 + 1)) / 2 @ output
+        log_shares = scores - np.log(lesson.stands_for[:size] @ np.exp(scores))
+        return -(labels @ log_shares) * labels.sum() ** -network.BASKET_DAMPING
+
+    before = {name: getattr(ranker.weights, name).astype(float).ravel() for name in ("matrix", "linear")}
+    learn_lesson(model.engine.model, trainer, lesson)
+    for name in before:
+        expected = -slope(loss, before, name)
+        np.testing.assert_allclose(getattr(trainer.backward.gradient, name).ravel(), expected, rtol=1e-3, atol=1e-5)
+        # RMSProp's first step is the same size for every weight.
+        moved, is_clear = getattr(ranker.weights, name).ravel() - before[name], abs(expected) > 1e-2
+        np.testing.assert_allclose(moved[is_clear], network.STEP * np.sign(expected[is_clear]), rtol=1e-2)

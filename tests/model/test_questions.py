@@ -38,7 +38,7 @@ def test_a_large_catalogue_is_searched_through_its_head_and_stays_current():
     log = shop_log(120_000, 6000, 20_000)
     asked_often, asked_once = Recommender(), Recommender()
     for model in (asked_often, asked_once):
-        model.engine.model["head"]["most"] = 1000
+        model.engine.model.head.most = 1000
         for chunk in log.to_batches(5000):
             model.learn(chunk)
             if model is asked_often:
@@ -53,7 +53,7 @@ def test_a_large_catalogue_is_searched_through_its_head_and_stays_current():
         assert len(set(items_of(found)) - {"i0", "i1"}) == 20
         exact = [ids[row] for row in np.argsort(-(matrix @ asked_often.user_vector(user))) if ids[row] != "i1"][:20]
         shares.append(len(set(exact).intersection(items_of(found))) / 20)
-    assert 0 < asked_once.engine.model["head"]["size"] <= 1000
+    assert 0 < asked_once.engine.model.head.size <= 1000
     assert np.mean(shares) >= 0.95
     assert len(asked_often.recommend("u1", 5000, method="factors")) == 5000
 

@@ -6,38 +6,26 @@ import numpy as np
 
 from recsys_stream.events.times import DAY_MS
 from recsys_stream.jit import step
-from recsys_stream.model.numeric.simd import Vector, exact_exp, filled, load, store
-from recsys_stream.model.storage.table import Record, record
+from recsys_stream.model.numeric.simd import Vector, exact_exp, f32, filled, load, store
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.rows import Activity
 
 HOURS_12, DAYS_7, DAYS_60, NEWCOMERS = range(4)  # the last counts users who had not had the item, over 7 days
 FADING = [-math.log(2) / (days * DAY_MS / 1000) for days in (0.5, 7, 60, 7)]
 TREND_PER_SECOND = -FADING[DAYS_7]
 
-AUDIENCE_WORDS = 2
-
-ACTIVITY = record(
-    ("counts", "f4", 4),  # as of `counted_at`
-    ("counted_at", "i4"),
-    ("first_at", "i4"),
-    ("total", "f4"),
-    ("repeats", "f4"),
-    ("last_event", "i8"),  # the number of events learned by then
-    ("shelf_place", "i4"),  # where the ranker last put it
-    ("audience", "i8", AUDIENCE_WORDS),  # a Bloom filter of the rows of the users who have had it
-)
-
 
 @step
-def counts_at(model: Record, activity: Record, now: int) -> Vector:
+def counts_at(model: Model, activity: Activity, now: int) -> Vector:
     return load(activity.counts) * exact_exp(load(model.settings.fading) * max(now - activity.counted_at, 0))
 
 
 @step
-def count(model: Record, activity: Record, time: int, is_repeat: bool) -> None:
+def count(model: Model, activity: Activity, time: int, is_repeat: bool) -> None:
     """`time` may be before the clock's now."""
     now = model.clock.now
     fresh = filled(activity.counts, 1) if time == now else exact_exp(load(model.settings.fading) * (now - time))
-    fresh *= 1 - load(model.settings.skips_repeats) * np.float32(is_repeat)
+    fresh *= 1 - load(model.settings.skips_repeats) * f32(is_repeat)
     store(activity.counts, counts_at(model, activity, now) + fresh)
     activity.first_at = min(activity.first_at, time) if activity.total else time
     activity.counted_at, activity.last_event = now, model.counts.learned
@@ -46,6 +34,6 @@ def count(model: Record, activity: Record, time: int, is_repeat: bool) -> None:
 
 
 @step
-def trend(activity: Record) -> float:
+def trend(activity: Activity) -> float:
     """The log of the 7-day count, plus a term that grows with the clock, so that it changes only on an event."""
     return np.log(max(activity.counts[DAYS_7], 1e-9)) + activity.counted_at * TREND_PER_SECOND  # type: ignore[no-any-return]

@@ -3,15 +3,14 @@
 from recsys_stream.events.hashing import scramble
 from recsys_stream.events.times import DAY_MS, NO_TIME
 from recsys_stream.jit import brief_kernel, step
-from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.table import Record
+from recsys_stream.model.storage.layout import Clock, Model
 
 DAY = DAY_MS // 1000
 _DATE_ZERO = 1_500_000_000
 
 
 @step
-def advance(clock: Record, time: int) -> None:
+def advance(clock: Clock, time: int) -> None:
     """Never backwards, and by a day at most, so that old history followed by live events retires nobody."""
     if time > clock.latest:
         if clock.latest != NO_TIME:
@@ -21,7 +20,7 @@ def advance(clock: Record, time: int) -> None:
 
 
 @step
-def time_of(clock: Record, time: int) -> int:
+def time_of(clock: Clock, time: int) -> int:
     """When, in the clock's seconds, an event happened that the clock has advanced to or past."""
     return int(clock.now if time == NO_TIME else clock.now - (clock.latest - time) // 1000)
 

@@ -1,16 +1,36 @@
 """What is known about users and items: lists of shared tokens, each one field with one value."""
 
-from recsys_stream.events.batch import Rows
-from recsys_stream.events.facts import EVERY_FIELD, LEARNED
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys_stream.events.batch import Row, Rows
+from recsys_stream.events.facts import ATTRIBUTE, EVERY_FIELD, FEATURE, LEARNED, MAX_CONTEXT_FIELDS, RANGE
 from recsys_stream.events.hashing import Bytes, hash_text
 from recsys_stream.jit import routine, step
-from recsys_stream.model.numeric.sgd import fill_at_random
+from recsys_stream.model.numeric.sgd import Trained, fill_at_random
+from recsys_stream.model.records import I8, I4s, Record
 from recsys_stream.model.storage import registry
-from recsys_stream.model.storage.layout import LIST_FACTS, MOST_HELD_FACTS, MOST_LEARNED_FACTS, Model
+from recsys_stream.model.storage.layout import FactStore, Model
 from recsys_stream.model.storage.registry import MOST_SPILLS
-from recsys_stream.model.storage.table import Record, allocate, at, edit, prefetch, release, release_chain, spare
+from recsys_stream.model.storage.rows import DESCRIBED, LIST_FACTS, MOST_HELD_FACTS, Token
+from recsys_stream.model.storage.table import allocate, at, edit, prefetch, release, release_chain, spare
 
-FactStore = Record
+MOST_LEARNED_FACTS = 24
+
+
+class Parts(Record):
+    """The rows of some features' vectors."""
+
+    row: Annotated[I4s, max(MOST_LEARNED_FACTS, MAX_CONTEXT_FIELDS)]
+    length: I8
+
+
+@step
+def start_vector(model: Model, row: Trained, hashed: int, length: float) -> None:
+    settings = model.settings
+    fill_at_random(row, settings.factors, settings.seed, hashed, settings.nonnegative, length)
 
 
 @step
@@ -23,19 +43,19 @@ def has_room(store: FactStore, count: int) -> bool:
 
 
 @step
-def find_token(store: FactStore, fact: Record, text: Bytes) -> int:
+def find_token(store: FactStore, fact: Row, text: Bytes) -> int:
     return registry.find(store.tokens, hash_text(text, fact.at, fact.size), text, fact.at, fact.size)
 
 
 @routine
-def add_token(model: Model, store: FactStore, fact: Record, text: Bytes) -> int:
+def add_token(model: Model, store: FactStore, fact: Row, text: Bytes) -> int:
     hashed = hash_text(text, fact.at, fact.size)
     row = registry.add(store.tokens, hashed, text, fact.at, fact.size)
     token = edit(store.tokens.rows, row)
     token.flags, token.field, token.value, token.number = fact.role, fact.field, fact.value, fact.number
     if fact.role & LEARNED:
         token.part = allocate(store.parts)
-        fill_at_random(model, edit(store.parts, token.part), hashed, 0.01)
+        start_vector(model, edit(store.parts, token.part), hashed, 0.01)
     return row
 
 
@@ -61,9 +81,9 @@ def drop_all(store: FactStore, first: int) -> None:
 
 
 @routine
-def describe(model: Model, store: FactStore, first: int, facts: Rows, text: Bytes) -> int:
-    """Merge an event's facts into the list that starts at `first`, and return the new list."""
-    held, count, number = model.scratch.held, 0, first
+def describe(model: Model, store: FactStore, first: int, facts: Rows, text: Bytes, held: NDArray[np.int32]) -> int:
+    """Merge an event's facts into the list that starts at `first`, and return the new list. `held` is overwritten."""
+    count, number = 0, first
     while number:
         for token in at(store.lists, number).token:
             if token and not _is_replaced(at(store.tokens.rows, token), facts):
@@ -93,7 +113,7 @@ def describe(model: Model, store: FactStore, first: int, facts: Rows, text: Byte
 
 
 @step
-def _is_replaced(token: Record, facts: Rows) -> bool:
+def _is_replaced(token: Token, facts: Rows) -> bool:
     for fact in facts:
         if not fact.size and token.flags & fact.role and (fact.field == EVERY_FIELD or fact.field == token.field):
             return True
@@ -101,7 +121,7 @@ def _is_replaced(token: Record, facts: Rows) -> bool:
 
 
 @routine
-def gather_parts(store: FactStore, first: int, parts: Record) -> None:
+def gather_parts(store: FactStore, first: int, parts: Parts) -> None:
     """The rows of the vectors of a list's features."""
     parts.length, number = 0, first
     while number:
@@ -112,3 +132,14 @@ def gather_parts(store: FactStore, first: int, parts: Record) -> None:
                 parts.row[parts.length] = part
                 parts.length += 1
         number = at(store.lists, number).next
+
+
+@step
+def first_list(model: Model, item: int) -> int:
+    return int(at(model.folds, item).facts) if at(model.items.rows, item).flags & DESCRIBED else 0
+
+
+@step
+def is_of(token: Token, field: int) -> bool:
+    """Whether it is a value of this field that can be filtered on."""
+    return bool(token.field == field and token.flags & (FEATURE | ATTRIBUTE) and not token.flags & RANGE)

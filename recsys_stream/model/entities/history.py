@@ -1,37 +1,60 @@
-"""Each user's events, in linked chunks of one cache line, and the trail that they are read into."""
+"""Each user's events, in linked chunks of one cache line, and the timeline that they are read into."""
+
+from typing import Annotated
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities.activity import AUDIENCE_WORDS
 from recsys_stream.model.numeric.simd import first_lane_of
-from recsys_stream.model.storage.layout import CHUNK_EVENTS, HISTORY_EVENTS, IN_BASKET, TRAIL_LENGTH, TRIM_EVERY, Model
-from recsys_stream.model.storage.table import Record, allocate, at, edit, edit_beside, prefetch, release_chain
+from recsys_stream.model.records import I8, I4s, Record, U1s
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.rows import AUDIENCE_WORDS, CHUNK_EVENTS, IN_BASKET, User
+from recsys_stream.model.storage.table import allocate, at, edit, edit_beside, prefetch, release_chain
 
+HISTORY_EVENTS = 2000  # kept at least, per user
+TRIM_EVERY = 40 * CHUNK_EVENTS
+TIMELINE_EVENTS = 2 * (HISTORY_EVENTS + TRIM_EVERY)  # two histories, while they are merged
 _MOST_COUNTED = 2**30 // TRIM_EVERY * TRIM_EVERY
 # An event this much older than its user's latest is put in its place, so that a backfill does not pass for news.
 LATE_SECONDS = 3600
 NEVER = -(2**40)
 
 
+class Timeline(Record):
+    """One user's events, newest first, with stale ones left out."""
+
+    item: Annotated[I4s, TIMELINE_EVENTS]
+    time: Annotated[I4s, TIMELINE_EVENTS]
+    kind: Annotated[U1s, TIMELINE_EVENTS]
+    in_basket: Annotated[U1s, TIMELINE_EVENTS]
+    rating: Annotated[U1s, TIMELINE_EVENTS]
+    order: Annotated[I4s, TIMELINE_EVENTS]
+    length: I8
+    events: I8  # in the whole history
+    taste: I8
+
+
 @step
-def latest_date(model: Model, user: Record) -> int:
+def latest_date(model: Model, user: User) -> int:
     return int(at(model.history, user.history).time[(user.events - 1) % CHUNK_EVENTS])
 
 
 @step
-def is_late(model: Model, user: Record, date: int) -> bool:
+def is_late(model: Model, user: User, date: int) -> bool:
     return bool(user.events and date < latest_date(model, user) - LATE_SECONDS)
 
 
 @step
-def append(model: Model, user: Record, item: int, date: int, kind: int, in_basket: bool, rating: int) -> None:
+def append(
+    model: Model, user: User, item: int, date: int, kind: int, in_basket: bool, rating: int, timeline: Timeline
+) -> None:
+    """`timeline` is overwritten."""
     is_out_of_place = is_late(model, user, date)
     _write(model, user, item, date, kind + IN_BASKET * in_basket, rating)
     if is_out_of_place:
-        merge(model, user, at(model.users.rows, 0))
+        merge(model, user, at(model.users.rows, 0), timeline)
 
 
 @routine
-def _write(model: Model, user: Record, item: int, time: int, kind: int, rating: int) -> None:
+def _write(model: Model, user: User, item: int, time: int, kind: int, rating: int) -> None:
     slot = user.events % CHUNK_EVENTS
     if not slot:
         older, user.history = user.history, allocate(model.history)
@@ -50,53 +73,51 @@ def _write(model: Model, user: Record, item: int, time: int, kind: int, rating: 
 
 
 @routine
-def merge(model: Model, user: Record, other: Record) -> None:
-    """Move the other's events to the user, and put all in time order. They are left in the trail."""
-    trail = begin_trail(model)
+def merge(model: Model, user: User, other: User, timeline: Timeline) -> None:
+    """Move the other's events to the user, and put all in time order. They are left in the timeline."""
+    begin(timeline)
     for owner in (user, other):
-        read_history(model, owner, TRAIL_LENGTH)
+        read_history(model, owner, timeline, TIMELINE_EVENTS)
         release_chain(model.history, owner.history)
         owner.history = owner.events = 0
-    order = trail.order
-    for place in range(trail.length):  # an insertion sort, oldest first; each history is nearly in order
-        entry, slot = trail.length - 1 - place, place
-        while slot and trail.time[order[slot - 1]] > trail.time[entry]:
+    order = timeline.order
+    for place in range(timeline.length):  # an insertion sort, oldest first; each history is nearly in order
+        entry, slot = timeline.length - 1 - place, place
+        while slot and timeline.time[order[slot - 1]] > timeline.time[entry]:
             order[slot] = order[slot - 1]
             slot -= 1
         order[slot] = entry
-    for place in range(trail.length):
+    for place in range(timeline.length):
         entry = order[place]
-        kind = trail.kind[entry] + IN_BASKET * trail.in_basket[entry]
-        _write(model, user, int(trail.item[entry]), int(trail.time[entry]), kind, trail.rating[entry] + 0)
+        kind = timeline.kind[entry] + IN_BASKET * timeline.in_basket[entry]
+        _write(model, user, int(timeline.item[entry]), int(timeline.time[entry]), kind, timeline.rating[entry] + 0)
 
 
 @step
-def begin_trail(model: Model) -> Record:
-    trail = model.scratch.trail
-    trail.length = trail.events = trail.taste = 0
-    return trail
+def begin(timeline: Timeline) -> Timeline:
+    timeline.length = timeline.events = timeline.taste = 0
+    return timeline
 
 
 @step
-def extend_trail(trail: Record, item: int, time: int, kind: int, rating: int) -> None:
-    place = trail.length
-    trail.item[place], trail.time[place], trail.rating[place] = item, time, rating
-    trail.kind[place], trail.in_basket[place] = kind % IN_BASKET, kind >= IN_BASKET
-    trail.length = place + 1
+def extend(timeline: Timeline, item: int, time: int, kind: int, rating: int) -> None:
+    place = timeline.length
+    timeline.item[place], timeline.time[place], timeline.rating[place] = item, time, rating
+    timeline.kind[place], timeline.in_basket[place] = kind % IN_BASKET, kind >= IN_BASKET
+    timeline.length = place + 1
 
 
 @step
-def read_history(model: Model, user: Record, most: int) -> None:
-    """Add the user's newest events to the trail, until it is `most` long."""
-    trail = model.scratch.trail
-    trail.events += user.events
-    trail.taste = user.taste
-    _read_from(model, int(user.history), (user.events - 1) % CHUNK_EVENTS + 1, most)
+def read_history(model: Model, user: User, timeline: Timeline, most: int) -> None:
+    """Add the user's newest events to the timeline, until it is `most` long."""
+    timeline.events += user.events
+    timeline.taste = user.taste
+    _read_from(model, int(user.history), (user.events - 1) % CHUNK_EVENTS + 1, timeline, most)
 
 
 @routine
-def read_before_basket(model: Model, user: Record, most: int) -> bool:
-    """Make the trail what it was before the user's latest basket, if anything came before that."""
+def read_before_basket(model: Model, user: User, timeline: Timeline, most: int) -> bool:
+    """Make the timeline what it was before the user's latest basket, if anything came before that."""
     number, filled, skipped = int(user.history), (user.events - 1) % CHUNK_EVENTS + 1, 0
     while number:
         chunk = at(model.history, number)
@@ -105,25 +126,24 @@ def read_before_basket(model: Model, user: Record, most: int) -> bool:
             if chunk.kind[slot] < IN_BASKET:
                 if not slot and not chunk.next:
                     return False
-                trail = begin_trail(model)
-                trail.events, trail.taste = user.events - skipped, user.taste
-                _read_from(model, number, slot, most)
+                begin(timeline)
+                timeline.events, timeline.taste = user.events - skipped, user.taste
+                _read_from(model, number, slot, timeline, most)
                 return True
         number, filled = chunk.next, CHUNK_EVENTS
     return False
 
 
 @routine
-def _read_from(model: Model, number: int, filled: int, most: int) -> None:
-    trail = model.scratch.trail
+def _read_from(model: Model, number: int, filled: int, timeline: Timeline, most: int) -> None:
     while number:
         chunk = at(model.history, number)
         prefetch(model.history, chunk.next)
         for slot in range(filled - 1, -1, -1):
-            if trail.length >= most:
+            if timeline.length >= most:
                 return
             if at(model.items.rows, chunk.item[slot]).generation == chunk.generation[slot]:
-                extend_trail(trail, chunk.item[slot], chunk.time[slot], chunk.kind[slot], chunk.rating[slot])
+                extend(timeline, chunk.item[slot], chunk.time[slot], chunk.kind[slot], chunk.rating[slot])
         number, filled = chunk.next, CHUNK_EVENTS
 
 

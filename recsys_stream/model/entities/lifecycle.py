@@ -1,22 +1,24 @@
 """Adding, touching and removing users and items, with all that hangs on them."""
 
+from typing import Any
+
 from recsys_stream.events.batch import Row
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CLICK
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.jit import by_layout, routine, step
+from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import fields
 from recsys_stream.model.entities.clock import time_of
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, UNSEEN
-from recsys_stream.model.learning.textbook import FIRST_LENGTH
-from recsys_stream.model.numeric.sgd import fill_at_random
-from recsys_stream.model.ranker import neighbours
 from recsys_stream.model.storage import outbox, recent_keys, registry
-from recsys_stream.model.storage.layout import ALIAS, DESCRIBED, SOFTMAX, UNAVAILABLE, WAS_DELETED, Model
-from recsys_stream.model.storage.table import Record, Table, at, clear, edit, release, release_chain
+from recsys_stream.model.storage.layout import SOFTMAX, Model, by_objective
+from recsys_stream.model.storage.registry import Entry, Registry
+from recsys_stream.model.storage.rows import ALIAS, DESCRIBED, UNAVAILABLE, WAS_DELETED, Item, User
+from recsys_stream.model.storage.table import Table, at, clear, edit, release, release_chain
 
 # Why an item with no row may not simply come back.
 DELETED, RETIRED_UNAVAILABLE = 1, 2
+FIRST_LENGTH = 0.1  # of a vector under a textbook objective
 
 
 @step
@@ -57,7 +59,7 @@ def add_user(model: Model, hashed: int, text: Bytes, start: int, size: int) -> i
 def add_item(model: Model, row: Row, text: Bytes) -> int:
     number = registry.add(model.items, row.item_hash, text, row.item_at, int(row.item_size))
     item = edit(model.items.rows, number)
-    fill_at_random(model, item, row.item_hash, 1.0 if model.settings.objective == SOFTMAX else FIRST_LENGTH)
+    fields.start_vector(model, item, row.item_hash, 1.0 if model.settings.objective == SOFTMAX else FIRST_LENGTH)
     item.popularity = time_of(model.clock, row.time if row.kind >= CLICK else NO_TIME) * GROWTH_PER_SECOND + UNSEEN
     absence = recent_keys.recall(model.absent_items, row.item_hash)
     if absence:
@@ -68,7 +70,7 @@ def add_item(model: Model, row: Row, text: Bytes) -> int:
 
 
 @step
-def touch(model: Model, ids: registry.Registry, number: int) -> Record:
+def touch(model: Model, ids: Registry[Entry], number: int) -> Entry:
     entry = edit(ids.rows, number)
     model.counts.touches += 1
     entry.touched, entry.seen = model.counts.touches, model.clock.now
@@ -76,7 +78,7 @@ def touch(model: Model, ids: registry.Registry, number: int) -> Record:
 
 
 @step
-def touch_item(model: Model, number: int) -> Record:
+def touch_item(model: Model, number: int) -> Item:
     outbox.enqueue(model.item_outbox, number)
     return touch(model, model.items, number)
 
@@ -107,7 +109,7 @@ def unlink(model: Model, alias: int) -> None:
 
 
 @routine
-def drop_taste(model: Model, user: Record) -> None:
+def drop_taste(model: Model, user: User) -> None:
     if user.taste:
         fields.drop_all(model.user_facts, int(at(model.tastes, user.taste).facts))
         release(model.tastes, user.taste)
@@ -129,18 +131,22 @@ def remove_user(model: Model, number: int) -> None:
 
 
 @step
-def _clear_beside(table: Table, number: int) -> None:
+def _clear_beside(table: Table[Any], number: int) -> None:
     if number < table.extent.used:
         clear(edit(table, number))
 
 
 @step
 def _clear_rankers_rows(model: Model, number: int) -> None:
-    neighbours.drop(model, number)
+    held = at(model.items.rows, number).neighbours
+    if held > 0:
+        release(model.neighbours, held)
+    elif held:
+        release(model.long_neighbours, -held)
     _clear_beside(model.traits, number)
 
 
-_clear_if_ranked = by_layout("ranker", _clear_rankers_rows)
+_clear_if_ranked = by_objective(_clear_rankers_rows)
 
 
 @routine

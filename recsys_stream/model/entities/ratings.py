@@ -2,7 +2,7 @@
 
 from recsys_stream.events.schema import LOW_RATING, MIDDLE_RATING, RATING
 from recsys_stream.jit import brief_kernel, routine, step
-from recsys_stream.model.storage.table import Record
+from recsys_stream.model.storage.layout import Ratings
 
 # Out of five stars, 4 and 5 are high and 1 and 2 low. A mean above that scale's moves both lines up.
 LEAST_HIGH, HIGH_SHARE_OF_MEAN, LOW_SHARE_OF_HIGH = 3.5, 0.8, 0.65
@@ -14,13 +14,13 @@ def high_rating(mean: float) -> float:
 
 
 @step
-def verdict(ratings: Record, value: float) -> int:
+def verdict(ratings: Ratings, value: float) -> int:
     high = high_rating(ratings.sum / max(ratings.count, 1))
     return RATING if value >= high else LOW_RATING if value < LOW_SHARE_OF_HIGH * high else MIDDLE_RATING
 
 
 @routine
-def note(ratings: Record, value: float) -> int:
+def note(ratings: Ratings, value: float) -> int:
     """Returns the byte that stands for the value in a history: exact for the first 255 distinct values."""
     ratings.lowest = min(ratings.lowest, value) if ratings.count else value
     ratings.highest = max(ratings.highest, value) if ratings.count else value

@@ -1,12 +1,15 @@
 """Frees the rows of ids that are idle, or the longest idle when a table is full."""
 
+from typing import Any
+
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import fields
 from recsys_stream.model.entities.clock import date_of, draw_below
 from recsys_stream.model.entities.lifecycle import remove_item, remove_user
-from recsys_stream.model.storage.layout import DESCRIBED, REGULAR, Model
+from recsys_stream.model.storage.layout import Model, Sweep
 from recsys_stream.model.storage.registry import MOST_SPILLS, Registry
-from recsys_stream.model.storage.table import Record, at, prefetch, spare
+from recsys_stream.model.storage.rows import DESCRIBED, REGULAR
+from recsys_stream.model.storage.table import at, prefetch, spare
 
 LAPS_PER_LIMIT = 32  # so an id outstays its idle limit by a 32nd at most
 MOST_ROWS_PER_EVENT = 512
@@ -30,7 +33,7 @@ def make_room_for_context(model: Model, count: int) -> None:
 
 
 @step
-def _has_room(ids: Registry, count: int) -> bool:
+def _has_room(ids: Registry[Any], count: int) -> bool:
     return spare(ids.rows) >= count and spare(ids.spills) >= count * MOST_SPILLS
 
 
@@ -98,25 +101,25 @@ def retire_idle(model: Model) -> None:
 
 
 @step
-def _rows_due(model: Model, ids: Registry, sweep: Record, limit: int) -> int:
+def _rows_due(model: Model, ids: Registry[Any], sweep: Sweep, limit: int) -> int:
     rows, lap = ids.rows.extent.used - 1, limit * 1000 / LAPS_PER_LIMIT
     waited = min(model.clock.elapsed - sweep.swept_at, lap)
     if waited * rows < lap * min(rows, 32):  # some rows at a time are read faster than one
         return 0
     due = min(int(waited * rows / lap + 0.5), MOST_ROWS_PER_EVENT)
-    sweep.swept_at = model.clock.elapsed - waited + due * lap / max(rows, 1)
+    sweep.swept_at = int(model.clock.elapsed - waited + due * lap / max(rows, 1))
     return due
 
 
 @step
-def _turn(ids: Registry, sweep: Record) -> int:
+def _turn(ids: Registry[Any], sweep: Sweep) -> int:
     sweep.hand = sweep.hand + 1 if sweep.hand + 1 < ids.rows.extent.used else 1
     prefetch(ids.rows, sweep.hand + 32)
     return int(sweep.hand)
 
 
 @routine
-def _long_idle(model: Model, ids: Registry, sweep: Record) -> int:
+def _long_idle(model: Model, ids: Registry[Any], sweep: Sweep) -> int:
     """A row among the 3% or so that are idle the longest.
 
     An exact order would cost every event a few cache misses and changed rows.
@@ -131,7 +134,7 @@ def _long_idle(model: Model, ids: Registry, sweep: Record) -> int:
 
 
 @step
-def _idle_threshold(model: Model, ids: Registry) -> int:
+def _idle_threshold(model: Model, ids: Registry[Any]) -> int:
     """The mean, over 8 samples of 32 rows, of the longest idle in each."""
     total, rows = 0, ids.rows.extent.used - 1
     for _sample in range(8):

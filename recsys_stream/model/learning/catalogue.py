@@ -5,36 +5,29 @@ from recsys_stream.events.batch import UNSTATED, Row, Rows
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.jit import by_layout, routine, step
+from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import fields, history, lifecycle, retirement
 from recsys_stream.model.entities.clock import date_of
 from recsys_stream.model.learning import features, replay
+from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.simd import load, store
 from recsys_stream.model.ranker import traits
 from recsys_stream.model.storage import recent_keys, registry
-from recsys_stream.model.storage.layout import (
-    ACCOUNT,
-    ALIAS,
-    DESCRIBED,
-    HAS_FEATURES,
-    REGULAR,
-    SOFTMAX,
-    UNAVAILABLE,
-    Model,
-)
+from recsys_stream.model.storage.layout import SOFTMAX, Model, by_objective
+from recsys_stream.model.storage.rows import ACCOUNT, ALIAS, DESCRIBED, HAS_FEATURES, REGULAR, UNAVAILABLE
 from recsys_stream.model.storage.table import allocate, at, edit, edit_beside
 
 MOST_ALIASES = 32
 UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
 
 
-_assign_traits = by_layout("ranker", traits.assign)
+_assign_traits = by_objective(traits.assign)
 
 
 @step
-def apply(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+def apply(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
     if row.kind == ITEM:
-        _describe_item(model, row, stated, text)
+        _describe_item(model, work, row, stated, text)
     elif row.kind == DELETE_ITEM:
         _delete_item(model, row, text)
     elif row.kind == DELETE_USER:
@@ -42,14 +35,14 @@ def apply(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     elif lifecycle.is_erased(model, lifecycle.find_user(model, row, text), row.user_hash, row.time):
         model.counts.ignored += 1
     elif row.kind == USER:
-        _describe_user(model, row, stated, text)
+        _describe_user(model, work, row, stated, text)
     else:
-        _link(model, row, text)
+        _link(model, work, row, text)
     retirement.make_room(model)
 
 
 @routine
-def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
     while not fields.has_room(model.item_facts, len(stated)):
         retirement.evict_described_item(model)
     number = lifecycle.find_item(model, row, text) or lifecycle.add_item(model, row, text)
@@ -59,14 +52,14 @@ def _describe_item(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     if not len(stated):
         return
     fold = edit_beside(model.folds, number)
-    fold.facts = fields.describe(model, model.item_facts, int(fold.facts), stated, text)
+    fold.facts = fields.describe(model, model.item_facts, int(fold.facts), stated, text, work.held)
     fold.described_at = _date_described(model, row)
-    fields.gather_parts(model.item_facts, int(fold.facts), model.scratch.item_parts)
-    had_features, has_features = item.flags & HAS_FEATURES, model.scratch.item_parts.length > 0
+    fields.gather_parts(model.item_facts, int(fold.facts), work.item_parts)
+    had_features, has_features = item.flags & HAS_FEATURES, work.item_parts.length > 0
     if has_features and not had_features and not item.squares and model.settings.objective == SOFTMAX:
         store(item.vector, load(item.vector) * UNTRAINED_SHARE)
     if has_features or had_features:
-        features.refold(model, number)
+        features.refold(model, number, work.item_parts)
         _assign_traits(model, number)
     item.flags = item.flags & ~HAS_FEATURES | DESCRIBED | (HAS_FEATURES if has_features else 0)
 
@@ -82,14 +75,14 @@ def _named_user(model: Model, row: Row, text: Bytes) -> int:
 
 
 @routine
-def _describe_user(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+def _describe_user(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
     while not fields.has_room(model.user_facts, len(stated)):
         retirement.evict_described_user(model)
     user = edit(model.users.rows, _named_user(model, row, text))
     if len(stated):
         user.taste = user.taste or allocate(model.tastes)
         taste = edit(model.tastes, user.taste)
-        taste.facts = fields.describe(model, model.user_facts, int(taste.facts), stated, text)
+        taste.facts = fields.describe(model, model.user_facts, int(taste.facts), stated, text, work.held)
         taste.described_at = _date_described(model, row)
 
 
@@ -101,7 +94,7 @@ def _date_described(model: Model, row: Row) -> int:
 
 
 @routine
-def _link(model: Model, row: Row, text: Bytes) -> None:
+def _link(model: Model, work: Workspace, row: Row, text: Bytes) -> None:
     account = _named_user(model, row, text)
     number = registry.find(model.users, row.item_hash, text, row.item_at, int(row.item_size))
     is_account = at(model.users.rows, number).flags & ACCOUNT or number == account
@@ -114,9 +107,9 @@ def _link(model: Model, row: Row, text: Bytes) -> None:
         lifecycle.unlink(model, number)
     else:
         if alias.events:
-            history.merge(model, user, alias)
-            for place in range(model.scratch.trail.length):
-                history.join_audience(model, account, model.scratch.trail.item[place])
+            history.merge(model, user, alias, work.subject.timeline)
+            for place in range(work.subject.timeline.length):
+                history.join_audience(model, account, work.subject.timeline.item[place])
         replay.hand_over(model, number, account)
         if not user.taste:
             user.taste, alias.taste = alias.taste, 0

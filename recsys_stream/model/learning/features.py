@@ -5,19 +5,19 @@ Features are shared and keep moving, so their share is folded in again at the it
 rolling refresh.
 """
 
-import numpy as np
-
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities.fields import gather_parts
-from recsys_stream.model.numeric.simd import Vector, dot, filled, inverse_length, load, store, unit
-from recsys_stream.model.storage.layout import HAS_FEATURES, RATED, SOFTMAX, Model
-from recsys_stream.model.storage.table import Record, Table, at, edit
+from recsys_stream.model.entities.fields import Parts, gather_parts
+from recsys_stream.model.entities.subject import Subject
+from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, inverse_length, load, store, unit
+from recsys_stream.model.storage.layout import RATED, SOFTMAX, Model
+from recsys_stream.model.storage.rows import HAS_FEATURES, Part
+from recsys_stream.model.storage.table import Table, at, edit
 
 REFOLD_EVERY = 4  # events
 
 
 @step
-def add_up(table: Table, parts: Record) -> tuple[Vector, float, float]:
+def add_up(table: Table[Part], parts: Parts) -> tuple[Vector, float, float]:
     """The sums of the parts' vectors, of their biases, and of their vectors' squared lengths."""
     vectors, biases, squares = filled(table.row.vector, 0), 0.0, 0.0
     for place in range(parts.length):
@@ -36,37 +36,30 @@ def pairs_within(total: Vector, squares: float) -> float:
 
 
 @step
-def gather_user_parts(model: Model, taste: int) -> None:
-    model.scratch.user_parts.length = 0
-    if at(model.tastes, taste).facts:
-        gather_parts(model.user_facts, int(at(model.tastes, taste).facts), model.scratch.user_parts)
-
-
-@step
-def user_side(model: Model) -> tuple[Vector, float, float]:
+def user_side(model: Model, subject: Subject) -> tuple[Vector, float, float]:
     """As `add_up`, over the gathered features of the user and of the context."""
-    vectors, biases, squares = add_up(model.user_facts.parts, model.scratch.user_parts)
-    more_vectors, more_biases, more_squares = add_up(model.contexts.parts, model.scratch.context_parts)
+    vectors, biases, squares = add_up(model.user_facts.parts, subject.user_parts)
+    more_vectors, more_biases, more_squares = add_up(model.contexts.parts, subject.context_parts)
     return vectors + more_vectors, biases + more_biases, squares + more_squares
 
 
 @step
-def folded(model: Model, row: int) -> tuple[Vector, float, Vector, float]:
+def folded(model: Model, row: int, parts: Parts) -> tuple[Vector, float, Vector, float]:
     """An item's vector and bias with its features as they are now, and the features' share of each."""
     item, fold = at(model.items.rows, row), at(model.folds, row)
-    gather_parts(model.item_facts, int(fold.facts), model.scratch.item_parts)
-    vectors, bias, squares = add_up(model.item_facts.parts, model.scratch.item_parts)
-    own = load(item.vector) * (fold.length or np.float32(1)) - load(fold.vector)
+    gather_parts(model.item_facts, int(fold.facts), parts)
+    vectors, bias, squares = add_up(model.item_facts.parts, parts)
+    own = load(item.vector) * (fold.length or f32(1)) - load(fold.vector)
     if model.settings.objective == RATED:
         bias += pairs_within(own + vectors, squares + dot(own, own))
     return own + vectors, item.bias - fold.bias + bias, vectors, bias
 
 
 @routine
-def refold(model: Model, row: int) -> None:
-    """The item's features stay gathered."""
+def refold(model: Model, row: int, parts: Parts) -> None:
+    """The item's features are left in `parts`."""
     item, fold = edit(model.items.rows, row), edit(model.folds, row)
-    vector, item.bias, share, fold.bias = folded(model, row)
+    vector, item.bias, share, fold.bias = folded(model, row, parts)
     if model.settings.objective == SOFTMAX:
         fold.length = 1 / inverse_length(vector)
         vector = unit(vector)
@@ -75,15 +68,15 @@ def refold(model: Model, row: int) -> None:
 
 
 @step
-def refold_if_featured(model: Model, row: int) -> None:
-    model.scratch.item_parts.length = 0
+def refold_if_featured(model: Model, row: int, parts: Parts) -> None:
+    parts.length = 0
     if at(model.items.rows, row).flags & HAS_FEATURES:
-        refold(model, row)
+        refold(model, row, parts)
 
 
 @step
-def refold_next(model: Model) -> None:
+def refold_next(model: Model, parts: Parts) -> None:
     described = model.folds.extent.used - 1
     if described and model.counts.learned % REFOLD_EVERY == 0:
         model.upkeep.refolded = model.upkeep.refolded % described + 1
-        refold_if_featured(model, model.upkeep.refolded)
+        refold_if_featured(model, model.upkeep.refolded, parts)

@@ -9,11 +9,14 @@ from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel, routine, step
 from recsys_stream.model.entities import activity, fields, history, lifecycle, ratings, retirement
 from recsys_stream.model.entities.clock import DAY, advance, date_of, time_of
+from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs
 from recsys_stream.model.learning import catalogue, features, objective, prefetch, replay
+from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import recent_keys, registry
-from recsys_stream.model.storage.layout import REGULAR, Model
-from recsys_stream.model.storage.table import Record, at, clear, edit, edit_beside, is_raised
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.rows import REGULAR, Example
+from recsys_stream.model.storage.table import at, clear, edit, edit_beside, is_raised
 
 REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
 
@@ -22,45 +25,51 @@ REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
 
 
 @kernel
-def learn_interactions(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+def learn_interactions(
+    model: Model, work: Workspace, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes
+) -> int:
     for number in range(start, len(rows)):
         row = rows[number]
         if row.kind < CLICK and not row.problem:
             return number
-        prefetch.look_ahead(model, rows, number)
+        prefetch.look_ahead(model, work.guesses, rows, number)
         if _is_news(model, row):
-            _interaction(model, row, stated, text)
+            _interaction(model, work, row, stated, text)
         if is_raised(pause):
             return number + 1
     return len(rows)
 
 
 @kernel
-def learn_catalogue(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+def learn_catalogue(
+    model: Model, work: Workspace, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes
+) -> int:
     for number in range(start, len(rows)):
         row = rows[number]
         if row.kind >= CLICK:
             return number
         if _is_news(model, row):
-            catalogue.apply(model, row, stated[row.facts_at : row.facts_at + row.facts_size], text)
+            catalogue.apply(model, work, row, stated[row.facts_at : row.facts_at + row.facts_size], text)
         if is_raised(pause):
             return number + 1
     return len(rows)
 
 
 @kernel
-def rehearse(model: Model, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
+def rehearse(model: Model, work: Workspace, rows: Rows, stated: Rows, text: Bytes, start: int, pause: Bytes) -> int:
     for number in range(start, len(rows)):
         row = rows[number]
-        prefetch.look_ahead(model, rows, number)
+        prefetch.look_ahead(model, work.guesses, rows, number)
         if row.kind >= CLICK and not row.problem:
             user, item = (
                 lifecycle.account_of(model, lifecycle.find_user(model, row, text)),
                 lifecycle.find_item(model, row, text),
             )
             if user and item and not lifecycle.is_erased(model, user, row.user_hash, row.time):
-                _gather_context(model, row, stated, text)
-                objective.rehearse(model, edit(model.users.rows, user), _example(model, row, user, item))
+                _gather_context(model, row, stated, text, work.subject.context_parts)
+                objective.rehearse(
+                    model, work, edit(model.users.rows, user), _example(model, row, user, item, work.example)
+                )
                 retirement.make_room(model)
         if is_raised(pause):
             return number + 1
@@ -82,7 +91,7 @@ def _is_news(model: Model, row: Row) -> bool:
 
 
 @step
-def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
+def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
     named, item_row = lifecycle.find_user(model, row, text), lifecycle.find_item(model, row, text)
     is_deleted = not item_row and recent_keys.recall(model.absent_items, row.item_hash) == lifecycle.DELETED
     if is_deleted or lifecycle.is_erased(model, named, row.user_hash, row.time):
@@ -96,25 +105,25 @@ def _interaction(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
     item_row = item_row or lifecycle.add_item(model, row, text)
     user = at(model.users.rows, user_row)
     lifecycle.touch_item(model, item_row)
-    date, stamp = date_of(model.clock.latest if row.time == NO_TIME else row.time), np.int32(row.time)
+    date, stamp = date_of(model.clock.latest if row.time == NO_TIME else row.time), int(np.int32(row.time))
     in_basket = user.events > 0 and (row.follows if row.time == NO_TIME else stamp == user.stamp)
     rating = ratings.note(model.ratings, row.value) if row.kind == RATING else 0
-    example = _example(model, row, user_row, item_row)
+    example = _example(model, row, user_row, item_row, work.example)
 
-    _gather_context(model, row, stated, text)
-    if objective.observe(model, user, example, date, in_basket):
+    _gather_context(model, row, stated, text, work.subject.context_parts)
+    if objective.observe(model, work, user, example, date, in_basket):
         replay.offer(model, user, example)
         if model.settings.weights[example.kind] > 0:
             _count(model, user_row, item_row, time_of(model.clock, row.time), date, in_basket)
-    history.append(model, user, item_row, date, int(example.kind), in_basket, rating)
+    history.append(model, user, item_row, date, int(example.kind), in_basket, rating, work.subject.timeline)
     history.join_audience(model, user_row, item_row)
     user.stamp = stamp
     if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
         user.flags |= REGULAR
     model.counts.learned += 1
 
-    replay.replay_due(model)
-    features.refold_next(model)
+    replay.replay_due(model, work)
+    features.refold_next(model, work.item_parts)
     retirement.retire_idle(model)
     retirement.make_room(model)
 
@@ -130,8 +139,7 @@ def _count(model: Model, user: int, row: int, time: int, date: int, in_basket: b
 
 
 @step
-def _example(model: Model, row: Row, user: int, item: int) -> Record:
-    example = model.scratch.example
+def _example(model: Model, row: Row, user: int, item: int, example: Example) -> Example:
     clear(example)
     example.user, example.target = registry.reference(model.users, user), registry.reference(model.items, item)
     example.kind = row.kind
@@ -141,15 +149,15 @@ def _example(model: Model, row: Row, user: int, item: int) -> Record:
 
 
 @step
-def _gather_context(model: Model, row: Row, stated: Rows, text: Bytes) -> None:
-    model.scratch.context_parts.length = 0
+def _gather_context(model: Model, row: Row, stated: Rows, text: Bytes, parts: Parts) -> None:
+    parts.length = 0
     if row.facts_size:
-        _add_context(model, stated[row.facts_at : row.facts_at + row.facts_size], text)
+        _add_context(model, stated[row.facts_at : row.facts_at + row.facts_size], text, parts)
 
 
 @routine
-def _add_context(model: Model, stated: Rows, text: Bytes) -> None:
-    store, parts = model.contexts, model.scratch.context_parts
+def _add_context(model: Model, stated: Rows, text: Bytes, parts: Parts) -> None:
+    store = model.contexts
     retirement.make_room_for_context(model, len(stated))
     for fact in stated:
         token = fields.find_token(store, fact, text) or fields.add_token(model, store, fact, text)

@@ -4,21 +4,31 @@ More negatives matter more than anything else. At four bits a factor, 512 of the
 cache and are scored in one sweep. The scores only choose the negatives; steps use the exact vectors.
 """
 
+from typing import Annotated
+
 import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities.clock import draw_below, draw_share
-from recsys_stream.model.entities.popularity import one_event_now
+from recsys_stream.model.entities.popularity import APPEAL_WEIGHT, NEVER_DRAWN, appeal
 from recsys_stream.model.numeric import quantize
-from recsys_stream.model.numeric.quantize import LANES
-from recsys_stream.model.numeric.simd import Vector, differs, exceeds, exp, filled, load, store_row, total
+from recsys_stream.model.numeric.quantize import LANES, Coded
+from recsys_stream.model.numeric.simd import Vector, differs, exceeds, exp, f32, filled, load, store_row, total
+from recsys_stream.model.records import F4s, I8s, Record
 from recsys_stream.model.storage import registry
-from recsys_stream.model.storage.layout import DRAWN_NEGATIVES, POOL_BLOCKS, POOL_SIZE, REPLACED_PER_EVENT, Model
-from recsys_stream.model.storage.table import Record, at, edit, edit_beside, next_in_ring, prefetch, prefetch_to_edit
+from recsys_stream.model.storage.layout import POOL_BLOCKS, POOL_SIZE, REPLACED_PER_EVENT, Model
+from recsys_stream.model.storage.rows import Item
+from recsys_stream.model.storage.table import at, edit, edit_beside, next_in_ring, prefetch, prefetch_to_edit
 
-APPEAL_WEIGHT = np.float32(0.6)  # of an item's log popularity and its features' bias
-UNSEEN_DRAWS = np.float32(0.3)
-NEVER = -100  # offsets are stored less this, so that an empty slot's zero is a score that never wins
+DRAWN_NEGATIVES = 4
+UNSEEN_DRAWS = f32(0.3)
+
+
+class Sampler(Record):
+    coded: Coded
+    running_shares: Annotated[F4s, POOL_BLOCKS, LANES]
+    lane_ends: Annotated[F4s, LANES]
+    drawn: Annotated[I8s, DRAWN_NEGATIVES]
 
 
 @step
@@ -34,20 +44,14 @@ def note_target(model: Model, row: int) -> None:
 
 
 @step
-def appeal(model: Model, item: Record) -> float:
-    """An item's last column, less the part that grows with the clock."""
-    return np.float32(item.popularity - one_event_now(model)) + item.bias  # type: ignore[no-any-return]
-
-
-@step
-def offset(model: Model, item: Record) -> float:
+def offset(model: Model, item: Item) -> float:
     """What a score holds besides the dot product. Taking off the log of the chance to be drawn undoes the sampling."""
-    return APPEAL_WEIGHT * appeal(model, item) - np.log(np.float32(item.in_window) + UNSEEN_DRAWS)  # type: ignore[no-any-return]
+    return APPEAL_WEIGHT * appeal(model, item) - np.log(f32(item.in_window) + UNSEEN_DRAWS)  # type: ignore[no-any-return]
 
 
 @routine
-def refresh(model: Model) -> None:
-    upkeep, ring, coded = model.upkeep, model.recent_targets, model.scratch.coded
+def refresh(model: Model, coded: Coded) -> None:
+    upkeep, ring = model.upkeep, model.recent_targets
     block = edit_beside(model.pool, 1 + upkeep.pool_turn // LANES)
     for place in range(REPLACED_PER_EVENT):
         # Each is drawn two events before it enters, so that its entry and then its row have been loaded by then.
@@ -57,40 +61,43 @@ def refresh(model: Model) -> None:
         prefetch_to_edit(model.items.rows, upkeep.coming[place] & 0xFFFFFFFF)
         row, lane = registry.resolve(model.items, entering), upkeep.pool_turn % LANES + place
         item = at(model.items.rows, row)
-        block.item[lane], block.row[lane], block.offset[lane] = entering, row, offset(model, item) - NEVER if row else 0
+        block.item[lane], block.row[lane], block.offset[lane] = (
+            entering,
+            row,
+            offset(model, item) - NEVER_DRAWN if row else 0,
+        )
         quantize.put(block, lane, load(item.vector), coded)
     upkeep.pool_turn = (upkeep.pool_turn + REPLACED_PER_EVENT) % POOL_SIZE
 
 
 @step
-def draw(model: Model, query: Vector, target: int, target_score: float) -> float:
-    """Leave in `scratch.drawn` some negatives in proportion to their softmax shares. Returns all negatives' share."""
-    scratch = model.scratch
-    quantize.encode(scratch.coded, query)
-    running, baseline = filled(scratch.lane_ends, 0), np.float32(NEVER - target_score)
+def draw(model: Model, sampler: Sampler, query: Vector, target: int, target_score: float) -> float:
+    """Leave in `sampler.drawn` some negatives in proportion to their softmax shares. Returns all negatives' share."""
+    quantize.encode(sampler.coded, query)
+    running, baseline = filled(sampler.lane_ends, 0), f32(NEVER_DRAWN - target_score)
     for number in range(POOL_BLOCKS):
         block = at(model.pool, number + 1)
-        scores = quantize.dots(block, scratch.coded) + (load(block.offset) + baseline)
+        scores = quantize.dots(block, sampler.coded) + (load(block.offset) + baseline)
         running += exp(scores) * differs(load(block.row), target)
-        store_row(scratch.running_shares, number, running)
-    mass = np.float32(0)
+        store_row(sampler.running_shares, number, running)
+    mass = f32(0)
     for lane in range(LANES):
-        mass += scratch.running_shares[POOL_BLOCKS - 1, lane]
-        scratch.lane_ends[lane] = mass
+        mass += sampler.running_shares[POOL_BLOCKS - 1, lane]
+        sampler.lane_ends[lane] = mass
 
     # Evenly spaced points on the shares: first find a point's lane, and then its block by halving.
-    first = np.float32(draw_share(model))
+    first = f32(draw_share(model))
     for place in range(DRAWN_NEGATIVES):
-        point = mass * (first + np.float32(place)) / np.float32(DRAWN_NEGATIVES)
-        lane = min(int(total(exceeds(point, load(scratch.lane_ends)))), LANES - 1)
-        point -= scratch.lane_ends[lane] - scratch.running_shares[POOL_BLOCKS - 1, lane]
+        point = mass * (first + f32(place)) / f32(DRAWN_NEGATIVES)
+        lane = min(int(total(exceeds(point, load(sampler.lane_ends)))), LANES - 1)
+        point -= sampler.lane_ends[lane] - sampler.running_shares[POOL_BLOCKS - 1, lane]
         number, span = 0, POOL_BLOCKS // 2
         while span:
-            number += span * (scratch.running_shares[number + span - 1, lane] < point)
+            number += span * (sampler.running_shares[number + span - 1, lane] < point)
             span //= 2
-        scratch.drawn[place] = at(model.pool, number + 1).item[lane]
-        prefetch_to_edit(model.items.rows, scratch.drawn[place] & 0xFFFFFFFF)
+        sampler.drawn[place] = at(model.pool, number + 1).item[lane]
+        prefetch_to_edit(model.items.rows, sampler.drawn[place] & 0xFFFFFFFF)
     for place in range(DRAWN_NEGATIVES):
-        row = registry.resolve(model.items, scratch.drawn[place])
-        scratch.drawn[place] = 0 if row == target else row
-    return mass / (mass + np.float32(1))  # type: ignore[return-value]
+        row = registry.resolve(model.items, sampler.drawn[place])
+        sampler.drawn[place] = 0 if row == target else row
+    return mass / (mass + f32(1))

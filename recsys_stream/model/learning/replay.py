@@ -3,13 +3,15 @@
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities.clock import draw_share
 from recsys_stream.model.learning import objective
+from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import registry
-from recsys_stream.model.storage.layout import CONTEXT_ITEMS, REMEMBERED, Model
-from recsys_stream.model.storage.table import Record, at, clear, edit, prefetch, prefetch_to_edit
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.rows import CONTEXT_ITEMS, REMEMBERED, Example, User
+from recsys_stream.model.storage.table import at, clear, edit, prefetch, prefetch_to_edit
 
 
 @step
-def offer(model: Model, user: Record, example: Record) -> None:
+def offer(model: Model, user: User, example: Example) -> None:
     reservoir, upkeep = model.reservoir, model.upkeep
     if not model.settings.replay:
         return
@@ -26,14 +28,14 @@ def offer(model: Model, user: Record, example: Record) -> None:
 
 
 @step
-def replay_due(model: Model) -> None:
+def replay_due(model: Model, work: Workspace) -> None:
     upkeep = model.upkeep
-    model.scratch.context_parts.length = 0
+    work.subject.context_parts.length = 0
     while upkeep.owed >= 1:
         upkeep.owed -= 1
         example = at(model.reservoir, upkeep.next_replay)
         if registry.resolve(model.items, example.target):
-            objective.replay(model, example)
+            objective.replay(model, work, example)
         # Chosen now, so that it and its rows are loaded by its turn.
         upkeep.next_replay = 1 + int(draw_share(model) * (model.reservoir.extent.used - 1))
         prefetch(model.reservoir, upkeep.next_replay)

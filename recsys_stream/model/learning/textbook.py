@@ -15,54 +15,59 @@ from recsys_stream.events.schema import LOW_RATING, RATING
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import history
 from recsys_stream.model.entities.clock import draw_below
+from recsys_stream.model.entities.fields import Parts, start_vector
+from recsys_stream.model.entities.history import TIMELINE_EVENTS
+from recsys_stream.model.entities.lifecycle import FIRST_LENGTH
+from recsys_stream.model.entities.subject import Subject, gather_user_parts, has_features
 from recsys_stream.model.learning import features
-from recsys_stream.model.numeric.sgd import fill_at_random, step_bias, stepped
-from recsys_stream.model.numeric.simd import Vector, dot, load, maximum, store
+from recsys_stream.model.learning.workspace import Workspace
+from recsys_stream.model.numeric.sgd import Trained, step_bias, stepped
+from recsys_stream.model.numeric.simd import Vector, dot, f32, load, maximum, store
 from recsys_stream.model.storage import registry
-from recsys_stream.model.storage.layout import LOGISTIC, RATED, TRAIL_LENGTH, Model
-from recsys_stream.model.storage.table import Record, Table, allocate, at, edit, prefetch, prefetch_to_edit
+from recsys_stream.model.storage.layout import LOGISTIC, RATED, Model
+from recsys_stream.model.storage.rows import Example, Part, User
+from recsys_stream.model.storage.table import Table, allocate, at, edit, prefetch, prefetch_to_edit
 
-FIRST_LENGTH = 0.1
 BIAS_STEP, BIAS_L2 = 0.3, 0.02
 DRAW_ATTEMPTS = 20
 
 
 @step
-def observe(model: Model, user: Record, example: Record, date: int, in_basket: bool) -> bool:
+def observe(model: Model, work: Workspace, user: User, example: Example, date: int, in_basket: bool) -> bool:
     """Returns whether the event counts for the whole shop."""
     if model.settings.objective == RATED and not RATING <= example.kind <= LOW_RATING:
         return False
     if not user.taste:
         user.taste = allocate(model.tastes)
     if not at(model.tastes, user.taste).squares:
-        fill_at_random(model, edit(model.tastes, user.taste), example.user, FIRST_LENGTH)
-    replay(model, example)
+        start_vector(model, edit(model.tastes, user.taste), example.user, FIRST_LENGTH)
+    replay(model, work, example)
     return True
 
 
 @step
-def rehearse(model: Model, user: Record, example: Record) -> None:
-    observe(model, user, example, 0, False)
+def rehearse(model: Model, work: Workspace, user: User, example: Example) -> None:
+    observe(model, work, user, example, 0, False)
 
 
 @routine
-def replay(model: Model, example: Record) -> None:
+def replay(model: Model, work: Workspace, example: Example) -> None:
     settings, target = model.settings, example.target & 0xFFFFFFFF
     user, weight = registry.resolve(model.users, example.user), settings.weights[example.kind]
     taste = int(at(model.users.rows, user).taste)
     if not taste:
         return
-    features.gather_user_parts(model, taste)
+    gather_user_parts(model, at(model.users.rows, user), work.subject.user_parts)
     if settings.objective == RATED:
-        fit(model, taste, target, example.rating, np.float32(1))
+        fit(model, work.subject, work.item_parts, taste, target, example.rating, f32(1))
     elif weight < 0:
-        fit(model, taste, target, np.float32(0), -weight)
+        fit(model, work.subject, work.item_parts, taste, target, f32(0), -weight)
     elif weight > 0:
-        fit(model, taste, target, np.float32(1), weight)
+        fit(model, work.subject, work.item_parts, taste, target, f32(1), weight)
         for _ in range(settings.negatives):
             negative = _draw_negative(model, user, target)
             if negative:
-                fit(model, taste, negative, np.float32(0), settings.negative_weight)
+                fit(model, work.subject, work.item_parts, taste, negative, f32(0), settings.negative_weight)
 
 
 @step
@@ -78,16 +83,16 @@ def _draw_negative(model: Model, user: int, target: int) -> int:
         if (
             row != target
             and at(model.items.rows, row).name.size
-            and history.last_date_of(model, user, row, TRAIL_LENGTH) == history.NEVER
+            and history.last_date_of(model, user, row, TIMELINE_EVENTS) == history.NEVER
         ):
             return int(row)
     return 0
 
 
 @step
-def user_side(model: Model, taste: int) -> tuple[Vector, float]:
+def user_side(model: Model, subject: Subject, taste: int) -> tuple[Vector, float]:
     """The user's vector with their gathered features, and all of the score that is not the item's."""
-    vectors, biases, squares = features.user_side(model)
+    vectors, biases, squares = features.user_side(model, subject)
     own = load(at(model.tastes, taste).vector)
     if model.settings.objective != RATED:
         return own + vectors, 0.0
@@ -97,47 +102,47 @@ def user_side(model: Model, taste: int) -> tuple[Vector, float]:
 
 
 @routine
-def write_query(model: Model, start: int) -> None:
+def write_query(model: Model, subject: Subject) -> None:
     """A visitor with no vector of their own gets the mean of their recent items, and a guest the popular."""
-    scratch, trail = model.scratch, model.scratch.trail
-    vector, constant = user_side(model, trail.taste)
-    is_trained = at(model.tastes, trail.taste).squares > 0
+    query, timeline = subject.query, subject.timeline
+    vector, constant = user_side(model, subject, timeline.taste)
+    is_trained = at(model.tastes, timeline.taste).squares > 0
     if not is_trained:
-        for place in range(start, trail.length):
-            vector += load(at(model.items.rows, trail.item[place]).vector) * (1 / (trail.length - start))
-    is_guest = not trail.length and not trail.taste and model.settings.objective != RATED
-    store(scratch.query.vector, vector)
-    scratch.query.trend_weight = 0
-    scratch.query.bias_weight, scratch.query.popularity_weight, scratch.query.constant = 1, is_guest, constant
+        for place in range(timeline.length):
+            vector += load(at(model.items.rows, timeline.item[place]).vector) * (1 / timeline.length)
+    is_guest = not timeline.length and not timeline.taste and model.settings.objective != RATED
+    store(query.vector, vector)
+    query.trend_weight = 0
+    query.bias_weight, query.popularity_weight, query.constant = 1, is_guest, constant
 
 
 @routine
-def fit(model: Model, taste_row: int, item_row: int, label: np.float32, weight: np.float32) -> None:
-    settings, scratch, one = model.settings, model.scratch, np.float32(1)
-    features.refold_if_featured(model, item_row)
+def fit(
+    model: Model, subject: Subject, item_parts: Parts, taste_row: int, item_row: int, label: float, weight: float
+) -> None:
+    settings, one = model.settings, f32(1)
+    features.refold_if_featured(model, item_row, item_parts)
     taste, item = edit(model.tastes, taste_row), edit(model.items.rows, item_row)
-    user_sum, constant = user_side(model, taste_row)
+    user_sum, constant = user_side(model, subject, taste_row)
     item_sum = load(item.vector)
-    score = dot(user_sum, item_sum) + (item.bias + np.float32(constant))
+    score = dot(user_sum, item_sum) + (item.bias + f32(constant))
     slope = weight * (label - (one / (one + np.exp(-score)) if settings.objective == LOGISTIC else score))
 
     # A vector's gradient is the sum of those that it is paired with.
     within = settings.objective == RATED
     for_user, for_item = (item_sum + user_sum, item_sum + user_sum) if within else (item_sum, user_sum)
     _move(model, taste, for_user, slope, settings.user_l2, within)
-    if scratch.user_parts.length or scratch.context_parts.length:
-        store(scratch.spare, for_user)
-        _move_parts(model, model.user_facts.parts, scratch.user_parts, slope, settings.user_l2, within)
-        _move_parts(model, model.contexts.parts, scratch.context_parts, slope, settings.user_l2, within)
+    if has_features(subject):
+        _move_parts(model, model.user_facts.parts, subject.user_parts, for_user, slope, settings.user_l2, within)
+        _move_parts(model, model.contexts.parts, subject.context_parts, for_user, slope, settings.user_l2, within)
 
-    if scratch.item_parts.length:
+    if item_parts.length:
         _add_fold(model, item_row, -1)
     _move(model, item, for_item, slope, settings.item_l2, within)
-    if scratch.item_parts.length:
+    if item_parts.length:
         _add_fold(model, item_row, 1)
-        store(scratch.spare, for_item)
-        _move_parts(model, model.item_facts.parts, scratch.item_parts, slope, settings.item_l2, True)
-        features.refold(model, item_row)
+        _move_parts(model, model.item_facts.parts, item_parts, for_item, slope, settings.item_l2, True)
+        features.refold(model, item_row, item_parts)
 
 
 @step
@@ -148,7 +153,7 @@ def _add_fold(model: Model, row: int, sign: int) -> None:
 
 
 @step
-def _move(model: Model, row: Record, paired: Vector, slope: float, l2: float, has_bias: bool) -> None:
+def _move(model: Model, row: Trained, paired: Vector, slope: float, l2: float, has_bias: bool) -> None:
     own = load(row.vector)
     if model.settings.objective == RATED:
         paired -= own
@@ -159,7 +164,8 @@ def _move(model: Model, row: Record, paired: Vector, slope: float, l2: float, ha
 
 
 @routine
-def _move_parts(model: Model, table: Table, parts: Record, slope: float, l2: float, has_bias: bool) -> None:
-    """`scratch.spare` holds what they are paired with."""
+def _move_parts(
+    model: Model, table: Table[Part], parts: Parts, paired: Vector, slope: float, l2: float, has_bias: bool
+) -> None:
     for place in range(parts.length):
-        _move(model, edit(table, parts.row[place]), load(model.scratch.spare), slope, l2, has_bias)
+        _move(model, edit(table, parts.row[place]), paired, slope, l2, has_bias)

@@ -7,9 +7,8 @@ A block with half as many words is coarse: each of its bytes holds two codes of 
 from the first half of a vector and the high one from the second.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -19,6 +18,7 @@ from recsys_stream.model.numeric.simd import (
     Vector,
     VectorType,
     call_llvm,
+    f32,
     in_every_lane,
     largest,
     load,
@@ -26,7 +26,7 @@ from recsys_stream.model.numeric.simd import (
     rounded,
     total,
 )
-from recsys_stream.model.storage.table import Record
+from recsys_stream.model.records import F4, F4s, I4s, Record, Variant, width
 
 LANES = 16
 _FINE_ZERO, _COARSE_ZERO = 128, 8  # a block's codes are unsigned
@@ -35,8 +35,25 @@ _BYTE, _WORD = cgutils.int8_t, cgutils.int32_t
 _SUMS = ir.VectorType(_WORD, LANES)
 
 
-def words_for(factors: int) -> int:
-    return 2 * -(-factors // 8)
+def coarse_words(variant: Variant) -> int:
+    return -(-width(variant) // 8)
+
+
+def fine_words(variant: Variant) -> int:
+    return 2 * coarse_words(variant)
+
+
+class Coded(Record):
+    """One vector."""
+
+    words: Annotated[I4s, fine_words]
+    unit: F4  # what a code of 1 stands for
+    sum: F4
+
+
+class Block(Record):
+    words: Annotated[I4s, coarse_words, LANES]
+    unit: Annotated[F4s, LANES]
 
 
 def _lanes(builder: Any, vector: Any, places: Any) -> Any:
@@ -65,14 +82,14 @@ def _add_products(builder: Any, sums: Any, unsigned: Any, signed: Any, has_instr
         return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", _SUMS, sums, *as_bytes)
     wide = ir.VectorType(_WORD, 4 * LANES)
     products = builder.mul(builder.zext(as_bytes[0], wide), builder.sext(as_bytes[1], wide))
-    for width in (4 * LANES, 2 * LANES):
-        products = builder.add(*(_lanes(builder, products, range(start, width, 2)) for start in (0, 1)))
+    for count in (4 * LANES, 2 * LANES):
+        products = builder.add(*(_lanes(builder, products, range(start, count, 2)) for start in (0, 1)))
     return builder.add(sums, products)
 
 
 @intrinsic
 def _word_dots(_: Any, block: Any, words: Any) -> Any:
-    height, width = block.shape
+    height, lanes = block.shape
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
         has_instruction = "+avx512vnni" in context.codegen().magic_tuple()[2]
@@ -80,7 +97,7 @@ def _word_dots(_: Any, block: Any, words: Any) -> Any:
             context.make_array(kind)(context, builder, value).data
             for kind, value in zip((block, words), values, strict=True)
         )
-        rows, groups = builder.bitcast(rows, _SUMS.as_pointer()), width // LANES
+        rows, groups = builder.bitcast(rows, _SUMS.as_pointer()), lanes // LANES
 
         def sum_up(group: int, first_word: int, mask: int) -> Any:
             sums = _SUMS(None)
@@ -101,34 +118,34 @@ def _word_dots(_: Any, block: Any, words: Any) -> Any:
             sums = [
                 builder.shuffle_vector(left, right, both) for left, right in zip(sums[::2], sums[1::2], strict=True)
             ]
-        return builder.sitofp(sums[0], ir.VectorType(ir.FloatType(), width))
+        return builder.sitofp(sums[0], ir.VectorType(ir.FloatType(), lanes))
 
-    return VectorType(width)(block, words), build
+    return VectorType(lanes)(block, words), build
 
 
 @step
-def _encode(coded: Record, vector: Vector, largest_code: int) -> None:
-    widest = max(largest(maximum(vector, vector * -1)), np.float32(1e-20))
-    whole = rounded(vector * (np.float32(largest_code) / widest))
+def _encode(coded: Coded, vector: Vector, largest_code: int) -> None:
+    widest = max(largest(maximum(vector, vector * -1)), f32(1e-20))
+    whole = rounded(vector * (f32(largest_code) / widest))
     _store_codes(coded.words, whole)
     coded.sum = total(whole)
-    coded.unit = widest * (np.float32(1) / np.float32(largest_code))
+    coded.unit = widest * (f32(1) / f32(largest_code))
 
 
 @step
-def encode(coded: Record, vector: Vector) -> None:
+def encode(coded: Coded, vector: Vector) -> None:
     """As finely as its largest factor allows."""
     _encode(coded, vector, _FINE_ZERO - 1)
 
 
 @step
-def _is_coarse(block: Record, coded: Record) -> bool:
+def _is_coarse(block: Block, coded: Coded) -> bool:
     return len(block.words) < len(coded.words)
 
 
 @step
-def put(block: Record, lane: int, vector: Vector, coded: Record) -> None:
-    """`coded` is scratch."""
+def put(block: Block, lane: int, vector: Vector, coded: Coded) -> None:
+    """`coded` is overwritten."""
     height, is_coarse = len(block.words), _is_coarse(block, coded)
     _encode(coded, vector, (_COARSE_ZERO if is_coarse else _FINE_ZERO) - 1)
     for word in range(height):
@@ -141,6 +158,6 @@ def put(block: Record, lane: int, vector: Vector, coded: Record) -> None:
 
 
 @step
-def dots(block: Record, coded: Record) -> Vector:
-    excess = coded.sum * np.float32(_COARSE_ZERO if _is_coarse(block, coded) else _FINE_ZERO)
+def dots(block: Block, coded: Coded) -> Vector:
+    excess = coded.sum * f32(_COARSE_ZERO if _is_coarse(block, coded) else _FINE_ZERO)
     return (_word_dots(block.words, coded.words) - excess) * (load(block.unit) * coded.unit)

@@ -6,7 +6,7 @@ whatever vector registers the CPU has.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -17,6 +17,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from recsys_stream.jit import intrinsic, step
 
 Vector = Any
+f32 = cast(Callable[[float], float], np.float32)  # numba widens any arithmetic that holds a Python float
 _FLOAT = ir.FloatType()
 _FUSABLE = ("contract",)
 
@@ -98,6 +99,14 @@ def filled(_: Any, like: Any, value: Any) -> Any:
         return _spread(context, builder, value, values[1], like.shape[-1])
 
     return VectorType(like.shape[-1])(like, value), build
+
+
+@intrinsic
+def lane_of(_: Any, vector: Any, lane: Any) -> Any:
+    def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float32(vector, types.intp), build
 
 
 @intrinsic
@@ -233,7 +242,7 @@ def dot(left: Vector, right: Vector) -> float:
 
 @step
 def inverse_length(vector: Vector) -> float:
-    return np.float32(1) / np.sqrt(dot(vector, vector) + np.float32(1e-12))  # type: ignore[no-any-return]
+    return f32(1) / np.sqrt(dot(vector, vector) + f32(1e-12))  # type: ignore[no-any-return]
 
 
 @step

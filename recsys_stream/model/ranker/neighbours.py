@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.jit import routine, step
+from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.numeric.simd import first_lane_of, largest, load
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.table import Record, allocate, at, edit, prefetch_to_edit, release, spare
+from recsys_stream.model.storage.ranker_records import Neighbours
+from recsys_stream.model.storage.rows import Item
+from recsys_stream.model.storage.table import allocate, at, edit, prefetch_to_edit, release, spare
 
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
 BACKWARD_SHARE = 0.5  # what came before an item counts for less than what followed it
@@ -36,17 +39,8 @@ def start_loading(model: Model, row: int) -> None:
     prefetch_to_edit(model.long_neighbours, max(-held, 0))
 
 
-@step
-def drop(model: Model, row: int) -> None:
-    held = at(model.items.rows, row).neighbours
-    if held > 0:
-        release(model.neighbours, held)
-    elif held:
-        release(model.long_neighbours, -held)
-
-
 @routine
-def pair(model: Model, target: int, context: Record) -> None:
+def pair(model: Model, target: int, context: Parts) -> None:
     """With the last few distinct items of `context`, which holds their rows, newest first."""
     weight, paired = 1.0, 0
     for place in range(context.length if context.row[0] != target else 0):
@@ -71,7 +65,7 @@ def _add(model: Model, row: int, other: int, weight: float) -> None:
 
 
 @routine
-def _make_room(model: Model, item: Record) -> None:
+def _make_room(model: Model, item: Item) -> None:
     """There is a short list for every item. When the long ones run out, it keeps that."""
     if not item.neighbours:
         item.neighbours = allocate(model.neighbours)
@@ -86,7 +80,7 @@ def _make_room(model: Model, item: Record) -> None:
 
 
 @step
-def _add_to(model: Model, slots: Record, other: int, weight: float) -> None:
+def _add_to(model: Model, slots: Neighbours, other: int, weight: float) -> None:
     slot, generation = first_lane_of(slots.item, other), at(model.items.rows, other).generation
     if slot == len(slots.item):
         if model.counts.learned % INSPECT_EVERY == 0 and slots.item[-1]:

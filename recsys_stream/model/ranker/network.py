@@ -1,18 +1,44 @@
 """score = prior · signals + linear · x + output · softplus(matrix x + bias), with x the standardised signals."""
 
+from typing import Annotated
+
 import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities.clock import draw_share
-from recsys_stream.model.numeric.simd import Vector, dot, filled, load, load_row, root, store, store_row, total
-from recsys_stream.model.ranker.records import BIAS_ROW, HIDDEN, OUTPUT_ROW, PLAIN_SIGNALS, SIGNALS
+from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, load, load_row, root, store, store_row, total
+from recsys_stream.model.records import F4s, Record
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.table import Record, clear
+from recsys_stream.model.storage.ranker_records import (
+    BIAS_ROW,
+    HIDDEN,
+    LESSON_CANDIDATES,
+    OUTPUT_ROW,
+    PLAIN_SIGNALS,
+    SIGNALS,
+    Candidate,
+    Lesson,
+    Network,
+)
+from recsys_stream.model.storage.table import clear
 
 FIRST_WEIGHT = 0.3
 STEP, SQUARES_MEMORY, AVERAGING = 0.003, 0.999, 0.002
 LEAST_DEVIATION = 0.1
 BASKET_DAMPING = 0.25  # a basket of n items weighs n^0.75
+
+
+class Scorer(Record):
+    scale: Annotated[F4s, SIGNALS]
+    inputs: Annotated[F4s, SIGNALS]
+
+
+class Backward(Record):
+    """What a pass over a lesson leaves."""
+
+    scores: Annotated[F4s, LESSON_CANDIDATES]
+    hidden: Annotated[F4s, LESSON_CANDIDATES, HIDDEN]
+    gradient: Network
 
 
 @routine
@@ -28,11 +54,11 @@ def start(model: Model) -> None:
 
 
 @step
-def prepare(model: Model) -> None:
+def prepare(model: Model, scorer: Scorer) -> None:
     """Before scoring."""
-    store(model.survey.scale, 1 / (root(load(model.ranker.variance)) + LEAST_DEVIATION))
+    store(scorer.scale, 1 / (root(load(model.ranker.variance)) + LEAST_DEVIATION))
     for place in range(PLAIN_SIGNALS, SIGNALS):  # features may come at any time, and must not come as a shock
-        model.survey.scale[place] = 1
+        scorer.scale[place] = 1
 
 
 @step
@@ -41,17 +67,17 @@ def _signals_in_use(model: Model) -> int:
 
 
 @step
-def _standardised(model: Model, signals: Vector) -> Vector:
-    """They are also left in `survey.inputs`."""
-    inputs = (signals - load(model.ranker.mean)) * load(model.survey.scale)
-    store(model.survey.inputs, inputs)
+def _standardised(model: Model, scorer: Scorer, signals: Vector) -> Vector:
+    """They are also left in `scorer.inputs`."""
+    inputs = (signals - load(model.ranker.mean)) * load(scorer.scale)
+    store(scorer.inputs, inputs)
     return inputs
 
 
 @step
-def _forward(model: Model, network: Record, signals: Vector) -> tuple[float, Vector]:
+def _forward(model: Model, scorer: Scorer, network: Network, signals: Vector) -> tuple[float, Vector]:
     """The score, and the hidden units before their softplus."""
-    inputs, spread = _standardised(model, signals), model.survey.inputs
+    inputs, spread = _standardised(model, scorer, signals), scorer.inputs
     hidden, odd = load_row(network.matrix, BIAS_ROW), filled(network.matrix, 0)  # two sums, so that neither waits
     for row in range(0, _signals_in_use(model), 2):
         hidden += load_row(network.matrix, row) * spread[row]
@@ -67,40 +93,49 @@ def _softplus(hidden: Vector) -> Vector:
 
 
 @step
-def score(model: Model, candidate: Record) -> float:
-    return _forward(model, model.ranker.averaged, load(candidate.signals))[0]
+def score(model: Model, scorer: Scorer, candidate: Candidate) -> float:
+    return _forward(model, scorer, model.ranker.averaged, load(candidate.signals))[0]
 
 
 @routine
-def learn(model: Model, lesson: Record) -> None:
-    """One RMSProp step on the softmax loss over the lesson's candidates."""
-    survey, weights, gradient = model.survey, model.ranker.weights, model.survey.gradient
-    top, mass, labels = np.float32(-1e30), 0.0, 0.0
+def learn(model: Model, scorer: Scorer, lesson: Lesson, backward: Backward) -> None:
+    """One RMSProp step."""
+    differentiate(model, scorer, lesson, backward)
+    _step(model, backward.gradient)
+
+
+@step
+def differentiate(model: Model, scorer: Scorer, lesson: Lesson, backward: Backward) -> None:
+    """Find the gradient of the labels' log likelihood, under a softmax over the lesson's candidates."""
+    weights, gradient = model.ranker.weights, backward.gradient
+    top, mass, labels = f32(-1e30), 0.0, 0.0
     for number in range(lesson.size):
-        survey.scores[number], hidden = _forward(model, weights, load_row(lesson.signals, number))
-        store_row(survey.hidden, number, hidden)
-        top = max(top, survey.scores[number])
+        backward.scores[number], hidden = _forward(model, scorer, weights, load_row(lesson.signals, number))
+        store_row(backward.hidden, number, hidden)
+        top = max(top, backward.scores[number])
     for number in range(lesson.size):
-        survey.scores[number] = np.exp(max(survey.scores[number] - top, np.float32(-30))) * lesson.stands_for[number]
-        mass, labels = mass + survey.scores[number], labels + lesson.label[number]
+        backward.scores[number] = np.exp(max(backward.scores[number] - top, f32(-30))) * lesson.stands_for[number]
+        mass, labels = mass + backward.scores[number], labels + lesson.label[number]
 
     clear(gradient)
     damping = labels**-BASKET_DAMPING
     for number in range(lesson.size):
-        slope = (lesson.label[number] - labels * survey.scores[number] / mass) * damping
-        inputs, hidden = _standardised(model, load_row(lesson.signals, number)), load_row(survey.hidden, number)
+        slope = (lesson.label[number] - labels * backward.scores[number] / mass) * damping
+        inputs, hidden = (
+            _standardised(model, scorer, load_row(lesson.signals, number)),
+            load_row(backward.hidden, number),
+        )
         inward = (hidden / root(hidden * hidden + 1) + 1) * load_row(weights.matrix, OUTPUT_ROW) * (slope / 2)
         for row in range(_signals_in_use(model)):
-            store_row(gradient.matrix, row, load_row(gradient.matrix, row) + inward * survey.inputs[row])
+            store_row(gradient.matrix, row, load_row(gradient.matrix, row) + inward * scorer.inputs[row])
         store_row(gradient.matrix, BIAS_ROW, load_row(gradient.matrix, BIAS_ROW) + inward)
         store_row(gradient.matrix, OUTPUT_ROW, load_row(gradient.matrix, OUTPUT_ROW) + _softplus(hidden) * slope)
         store(gradient.linear, load(gradient.linear) + inputs * slope)
-    _step(model)
 
 
 @step
-def _step(model: Model) -> None:
-    ranker, gradient = model.ranker, model.survey.gradient
+def _step(model: Model, gradient: Network) -> None:
+    ranker = model.ranker
     ranker.steps += 1
     unbias, averaging = 1 / (1 - SQUARES_MEMORY ** min(ranker.steps, 20_000)), max(AVERAGING, 4 / (ranker.steps + 4))
     for row in range(OUTPUT_ROW + 1):

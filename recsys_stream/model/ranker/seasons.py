@@ -11,10 +11,10 @@ import numpy as np
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities.activity import DAYS_7
 from recsys_stream.model.entities.clock import DAY, draw_share
-from recsys_stream.model.numeric.simd import load, load_row, store, store_row
-from recsys_stream.model.ranker import records as signal
+from recsys_stream.model.numeric.simd import f32, load, load_row, store, store_row
+from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.table import Record
+from recsys_stream.model.storage.ranker_records import Lesson
 
 LONGEST_PAUSE_DAYS = 150.0
 PAUSED_SHARE = 0.5  # of the candidates, besides the visitor's own items
@@ -22,20 +22,17 @@ VISIT_EVENTS = 16  # a longer history spans seasons by itself
 
 
 @step
-def is_visit(lesson: Record) -> bool:
+def is_visit(lesson: Lesson) -> bool:
     return bool(lesson.signals[0, signal.HISTORY_EVENTS] < math.log(VISIT_EVENTS + 0.5))
 
 
 @routine
-def out_of_season(model: Model, lesson: Record) -> Record:
-    """A copy, which lasts until the next call."""
-    copy, days = model.survey.lesson, LONGEST_PAUSE_DAYS * draw_share(model)
+def out_of_season(model: Model, lesson: Lesson, copy: Lesson) -> Lesson:
+    days = LONGEST_PAUSE_DAYS * draw_share(model)
     copy.size = lesson.size
     store(copy.label, load(lesson.label))
     store(copy.stands_for, load(lesson.stands_for))
-    left = model.scratch.fresh  # of each count, after the pause
-    for place in range(len(left)):
-        left[place] = np.exp(model.settings.fading[place] * days * DAY)
+    left = (_left(model, 0, days), _left(model, 1, days), _left(model, 2, days), _left(model, 3, days))
     for number in range(lesson.size):
         store_row(copy.signals, number, load_row(lesson.signals, number))
         signals = copy.signals[number]
@@ -49,6 +46,12 @@ def out_of_season(model: Model, lesson: Record) -> Record:
                 signals[signal.MISSED_EVENTS] = np.log1p(days / 10 * (np.expm1(signals[signal.COUNT_7_DAYS]) + 0.1))
             signals[signal.AGE_DAYS] = np.log(np.exp(signals[signal.AGE_DAYS]) + days)
     return copy
+
+
+@step
+def _left(model: Model, count: int, days: float) -> float:
+    """The share of a count that outlasts the pause."""
+    return f32(np.exp(model.settings.fading[count] * days * DAY))
 
 
 @step

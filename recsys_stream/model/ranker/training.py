@@ -9,12 +9,16 @@ import numpy as np
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import history
 from recsys_stream.model.entities.clock import draw_below, draw_share
-from recsys_stream.model.learning import features, profile
-from recsys_stream.model.numeric.simd import filled, first_lane_of, load, maximum, store, store_row
+from recsys_stream.model.entities.subject import Subject
+from recsys_stream.model.numeric.simd import f32, filled, first_lane_of, load, maximum, store, store_row
 from recsys_stream.model.ranker import candidates, network, seasons, signals
-from recsys_stream.model.ranker.records import LESSON_CANDIDATES, READ_EVENTS
+from recsys_stream.model.ranker.network import Backward, Scorer
+from recsys_stream.model.ranker.tallies import Candidates
+from recsys_stream.model.records import Record
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.table import Record, at, edit, edit_beside, next_in_ring
+from recsys_stream.model.storage.ranker_records import LESSON_CANDIDATES, Lesson
+from recsys_stream.model.storage.rows import Example, User
+from recsys_stream.model.storage.table import at, edit, edit_beside, next_in_ring
 
 # An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
@@ -25,21 +29,29 @@ PAUSED_PER_REPLAY = 2.0  # the share of revised visits that are put out of seaso
 SLOWEST_STANDARDISING, SLOWEST_GAP_AVERAGING = 1 / 5000, 1 / 1000
 
 
+class Trainer(Record):
+    candidates: Candidates
+    scorer: Scorer
+    backward: Backward
+    revised: Lesson
+
+
 @step
-def observe(model: Model, user: Record, example: Record, date: int, in_basket: bool) -> None:
-    """Call before the event is learned in any other way."""
+def note_basket(model: Model, user: User, reference: int, date: int, has_context: bool) -> bool:
+    """Call before a basket's first event is learned. Returns whether an example is due."""
     ranker = model.ranker
-    if not in_basket:
-        if ranker.open_user == example.user:
-            ranker.open_user = 0  # that basket is over
-        if user.events:
-            ranker.gaps += 1
-            log_gap = np.log(np.float32(max(date - history.latest_date(model, user), 1)))
-            ranker.log_gap += (log_gap - ranker.log_gap) * max(1 / ranker.gaps, SLOWEST_GAP_AVERAGING)
-        is_known = user.events or user.taste or model.scratch.context_parts.length
-        if is_known and model.counts.learned >= ranker.next_example:
-            _close_example(model)
-            _open_example(model, user, example.user, date)
+    if ranker.open_user == reference:
+        ranker.open_user = 0  # that basket is over
+    if user.events:
+        ranker.gaps += 1
+        log_gap = np.log(f32(max(date - history.latest_date(model, user), 1)))
+        ranker.log_gap += (log_gap - ranker.log_gap) * max(1 / ranker.gaps, SLOWEST_GAP_AVERAGING)
+    return bool(user.events or user.taste or has_context) and model.counts.learned >= ranker.next_example
+
+
+@step
+def label_example(model: Model, example: Example) -> None:
+    ranker = model.ranker
     if ranker.open_user == example.user:
         place = first_lane_of(ranker.open_item, example.target & 0xFFFFFFFF)
         if place < ranker.open_size:  # repeats within a basket add up as squares
@@ -47,23 +59,19 @@ def observe(model: Model, user: Record, example: Record, date: int, in_basket: b
 
 
 @routine
-def _open_example(model: Model, user: Record, reference: int, date: int) -> None:
-    ranker, learned = model.ranker, model.counts.learned
-    gap = min(np.sqrt(learned) / DENSITY, LONGEST_GAP) * (VISIT_GAPS if user.events < seasons.VISIT_EVENTS else 1)
+def open_example(model: Model, found: Candidates, subject: Subject, reference: int, date: int) -> None:
+    ranker, learned, is_visit = model.ranker, model.counts.learned, subject.timeline.events < seasons.VISIT_EVENTS
+    gap = min(np.sqrt(learned) / DENSITY, LONGEST_GAP) * (VISIT_GAPS if is_visit else 1)
     ranker.next_example = max(ranker.next_example + gap, learned - MOST_OWED)
-    history.begin_trail(model)
-    history.read_history(model, user, READ_EVENTS)
-    features.gather_user_parts(model, int(user.taste))
-    profile.write_query(model, 0)
-    candidates.take(model, date, model.clock.now)
-    ranker.open_user, ranker.open_size = reference, candidates.choose(model, False)
+    candidates.tally_all(model, subject, found, date, model.clock.now)
+    ranker.open_user, ranker.open_size = reference, candidates.choose(model, found, None)
     for place in range(ranker.open_size):
-        ranker.open_item[place], ranker.open_label[place] = model.survey.rows[place], 0
-        signals.gather(model, model.survey.rows[place], edit_beside(model.open_signals, place + 1))
+        ranker.open_item[place], ranker.open_label[place] = found.rows[place], 0
+        signals.gather(model, subject.query, found, found.rows[place], edit_beside(model.open_signals, place + 1))
 
 
 @routine
-def _close_example(model: Model) -> None:
+def close_example(model: Model, trainer: Trainer) -> None:
     ranker, positives = model.ranker, 0
     for place in range(ranker.open_size):
         positives += ranker.open_label[place] > 0
@@ -72,14 +80,14 @@ def _close_example(model: Model) -> None:
     if not ranker.examples:
         network.start(model)
     _standardise(model)
-    network.prepare(model)
+    network.prepare(model, trainer.scorer)
     lesson = edit(model.lessons, next_in_ring(model.lessons))
-    _sample(model, lesson, positives)
-    network.learn(model, lesson)
+    _sample(model, trainer, lesson, positives)
+    network.learn(model, trainer.scorer, lesson, trainer.backward)
     earlier = at(model.lessons, 1 + draw_below(model, model.lessons.extent.used - 1))
     if seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * PAUSED_PER_REPLAY:
-        earlier = seasons.out_of_season(model, earlier)
-    network.learn(model, earlier)
+        earlier = seasons.out_of_season(model, earlier, trainer.revised)
+    network.learn(model, trainer.scorer, earlier, trainer.backward)
 
 
 @step
@@ -104,18 +112,16 @@ def _standardise(model: Model) -> None:
 
 
 @step
-def _sample(model: Model, lesson: Record, positives: int) -> None:
+def _sample(model: Model, trainer: Trainer, lesson: Lesson, positives: int) -> None:
     """Keep the positives, and of the others more of those that score high, each with how many it stands for."""
-    ranker, chances = model.ranker, model.survey.scores
-    top, mass = np.float32(-1e30), 1e-30
+    ranker, chances = model.ranker, trainer.candidates.scores
+    top, mass = f32(-1e30), 1e-30
     for place in range(ranker.open_size):
-        chances[place] = network.score(model, at(model.open_signals, place + 1))
+        chances[place] = network.score(model, trainer.scorer, at(model.open_signals, place + 1))
         top = max(top, chances[place])
     for place in range(ranker.open_size):
         chances[place] = (
-            0
-            if ranker.open_label[place]
-            else np.exp(max(chances[place] - top, np.float32(-30)) * np.float32(SAMPLING_TEMPERATURE))
+            0 if ranker.open_label[place] else np.exp(max(chances[place] - top, f32(-30)) * f32(SAMPLING_TEMPERATURE))
         )
         mass += chances[place]
     room = LESSON_CANDIDATES - min(positives, MOST_POSITIVES)

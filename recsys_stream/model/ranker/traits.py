@@ -10,11 +10,14 @@ from recsys_stream.events.facts import LEARNED, RANGE
 from recsys_stream.events.hashing import scramble
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import activity
-from recsys_stream.model.numeric.simd import first_lane_of, store
-from recsys_stream.model.ranker import records as signal
-from recsys_stream.model.ranker.records import TRAIT_TALLIES, TRAITS
+from recsys_stream.model.numeric.simd import first_lane_of, lane_of
+from recsys_stream.model.numeric.top_k import Floats
+from recsys_stream.model.ranker.tallies import TRAIT_TALLIES, Candidates, Tally
+from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.table import Record, at, clear, edit_beside, prefetch
+from recsys_stream.model.storage.ranker_records import TRAITS, Traits
+from recsys_stream.model.storage.rows import Family
+from recsys_stream.model.storage.table import at, clear, edit_beside, prefetch
 
 
 @routine
@@ -26,7 +29,7 @@ def assign(model: Model, row: int) -> None:
     while number:
         for held in at(facts.lists, number).token:
             token = at(facts.tokens.rows, held)
-            field = np.int32(token.field + (token.flags & RANGE)) or 1  # a number's range is apart from its value
+            field = int(np.int32(token.field + (token.flags & RANGE))) or 1  # a number's range is apart from its value
             place = min(first_lane_of(fields, field), first_lane_of(fields, 0))
             if token.flags & LEARNED and place < TRAITS and not traits.token[place]:
                 fields[place], traits.token[place] = field, held
@@ -41,7 +44,7 @@ def family_row(model: Model, family: int) -> int:
 
 
 @step
-def _family_of(model: Model, traits: Record) -> Record:
+def _family_of(model: Model, traits: Traits) -> Family:
     """The blank row 0, if it has had no event or another has taken its row."""
     row = family_row(model, traits.family)
     return at(model.families, row if at(model.families, row).key == traits.family else 0)
@@ -60,34 +63,33 @@ def count(model: Model, row: int) -> None:
 
 
 @step
-def _family_place(traits: Record) -> int:
+def _family_place(traits: Traits) -> int:
     return int(traits.family >> 32) & (TRAIT_TALLIES - 1)
 
 
 @step
-def _worth(tally: Record) -> float:
+def _worth(tally: Tally) -> float:
     """A root, so that many items with a trait say more than one item bought many times."""
     return np.sqrt(tally.own[signal.LAST_90_DAYS])  # type: ignore[no-any-return]
 
 
 @routine
-def tally(model: Model) -> None:
+def tally(model: Model, found: Candidates) -> None:
     """Add up the user's own items by trait and by family."""
-    survey = model.survey
-    clear(survey.tastes)
-    for number in range(1, survey.own_items + 1):
-        own = at(survey.tallies, number)
-        prefetch(model.traits, at(survey.tallies, min(number + 8, survey.own_items)).item)
+    clear(found.tastes)
+    for number in range(1, found.own_items + 1):
+        own = at(found.tallies, number)
+        prefetch(model.traits, at(found.tallies, min(number + 8, found.own_items)).item)
         traits, worth = at(model.traits, own.item), _worth(own)
         for held in traits.token:
-            survey.tastes.trait[held % TRAIT_TALLIES] += worth
-        kin = model.survey.tastes.family[_family_place(traits)]
+            found.tastes.trait[held % TRAIT_TALLIES] += worth
+        kin = found.tastes.family[_family_place(traits)]
         kin[0] += own.own[signal.LAST_90_DAYS]
         kin[1] += own.own[signal.LAST_14_DAYS]
 
 
 @step
-def gather(model: Model, row: int, own: Record, signals: Record) -> None:
+def gather(model: Model, found: Candidates, row: int, own: Tally, signals: Floats) -> None:
     """The user's taste leaves out the item itself, which other signals cover."""
     traits, worth = at(model.traits, row), _worth(own)
     if not traits.family:
@@ -95,10 +97,10 @@ def gather(model: Model, row: int, own: Record, signals: Record) -> None:
     for place in range(TRAITS):
         held = traits.token[place]
         if held:
-            signals[signal.TRAIT_TASTE + place] = model.survey.tastes.trait[held % TRAIT_TALLIES] - worth
-    kin, family = model.survey.tastes.family[_family_place(traits)], _family_of(model, traits)
+            signals[signal.TRAIT_TASTE + place] = found.tastes.trait[held % TRAIT_TALLIES] - worth
+    kin, family = found.tastes.family[_family_place(traits)], _family_of(model, traits)
     signals[signal.FAMILY_90_DAYS] = 2 * (kin[0] - own.own[signal.LAST_90_DAYS])
     signals[signal.FAMILY_14_DAYS] = kin[1] - own.own[signal.LAST_14_DAYS]
-    store(model.scratch.fresh, activity.counts_at(model, family.activity, model.survey.now))
-    signals[signal.FAMILY_12_HOURS] = model.scratch.fresh[activity.HOURS_12]
-    signals[signal.FAMILY_7_DAYS] = model.scratch.fresh[activity.DAYS_7]
+    counts = activity.counts_at(model, family.activity, found.now)
+    signals[signal.FAMILY_12_HOURS] = lane_of(counts, activity.HOURS_12)
+    signals[signal.FAMILY_7_DAYS] = lane_of(counts, activity.DAYS_7)

@@ -10,12 +10,16 @@ from scipy import sparse
 
 from recsys_stream.events.schema import LOW_RATING, RATING
 from recsys_stream.jit import kernel, step
-from recsys_stream.model.engine import Engine
 from recsys_stream.model.entities import history
-from recsys_stream.model.serving import filters
-from recsys_stream.model.serving.search import Floats
-from recsys_stream.model.storage.layout import CHUNK_EVENTS, TRAIL_LENGTH, Model
+from recsys_stream.model.entities.history import TIMELINE_EVENTS
+from recsys_stream.model.fair_lock import FairLock
+from recsys_stream.model.numeric.simd import f32
+from recsys_stream.model.numeric.top_k import Floats
+from recsys_stream.model.serving.workspace import ModelReader, Request
+from recsys_stream.model.storage import row_sets
+from recsys_stream.model.storage.layout import RATED, Model
 from recsys_stream.model.storage.registry import RowNumbers
+from recsys_stream.model.storage.rows import CHUNK_EVENTS
 from recsys_stream.model.storage.table import at
 
 NEIGHBOURS = 50
@@ -27,52 +31,64 @@ _USERS_PER_TURN = 2000
 
 
 class Matrix:
-    """Users by items. A copy, so the engine need not be held still while it is used."""
+    """Users by items. A copy, so the model may change while it is used."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.of_ratings = uses_ratings(engine)
-        self._version = _version(engine)
+    def __init__(self, reader: ModelReader, lock: FairLock) -> None:
+        self.of_ratings = uses_ratings(reader)
+        self._version = _version(reader)
         blocks, self._user_generations = [], []
-        with engine.lock:
-            users, self._item_generations = engine.users.extent(), engine.items.generations()
+        with lock:
+            users, self._item_generations = reader.users.extent(), reader.items.generations()
         for first in range(0, users, _USERS_PER_TURN):
             rows = np.arange(first, min(first + _USERS_PER_TURN, users))
-            with engine.lock:
-                self._user_generations.append(engine.users.generations(rows))
+            with lock:
+                self._user_generations.append(reader.users.generations(rows))
                 most = (
-                    int(np.minimum(engine.state.rows("users.rows")["events"][rows], TRAIL_LENGTH).sum()) + CHUNK_EVENTS
+                    int(np.minimum(reader.state.rows("users.rows")["events"][rows], TIMELINE_EVENTS).sum())
+                    + CHUNK_EVENTS
                 )
                 bounds, items, values = (
                     np.zeros(len(rows) + 1, np.intp),
                     np.empty(most, np.intp),
                     np.empty(most, np.float32),
                 )
-                _export(engine.model, rows, self.of_ratings, len(self._item_generations), bounds, items, values)
+                _export(
+                    reader.model,
+                    reader.request,
+                    rows,
+                    self.of_ratings,
+                    len(self._item_generations),
+                    bounds,
+                    items,
+                    values,
+                )
             entries = (values[: bounds[-1]], items[: bounds[-1]], bounds)
             blocks.append(sparse.csr_array(entries, shape=(len(rows), len(self._item_generations))))
         self.by_user = _Side(sparse.vstack(blocks, format="csr"))
         self.by_item = _Side(self.by_user.values.T.tocsr())
 
-    def is_fresh(self, engine: Engine) -> bool:
+    def is_fresh(self, reader: ModelReader) -> bool:
         """A large matrix may trail the model by a hundredth of its entries."""
-        changes, entries = abs(_version(engine) - self._version), self.by_user.values.nnz
+        changes, entries = abs(_version(reader) - self._version), self.by_user.values.nnz
         return changes <= (STALE_SHARE * entries if entries > ALWAYS_FRESH_ENTRIES else 0)
 
-    def own_entries(self, engine: Engine) -> tuple[RowNumbers, Floats]:
-        """Those of the open request's trail, newest first. Hold the engine's lock."""
-        items, values = np.empty(TRAIL_LENGTH, np.intp), np.empty(TRAIL_LENGTH, np.float32)
-        count = _trail_entries(engine.model, self.of_ratings, len(self._item_generations), items, values)
-        is_same = engine.items.generations(items[:count]) == self._item_generations[items[:count]]
+    def own_entries(self, reader: ModelReader) -> tuple[RowNumbers, Floats]:
+        """Those of the open request's timeline, newest first. Hold the lock."""
+        items, values = np.empty(TIMELINE_EVENTS, np.intp), np.empty(TIMELINE_EVENTS, np.float32)
+        count = _timeline_entries(
+            reader.model, reader.request, self.of_ratings, len(self._item_generations), items, values
+        )
+        is_same = reader.items.generations(items[:count]) == self._item_generations[items[:count]]
         return items[:count][is_same], values[:count][is_same]
 
-    def still_there(self, engine: Engine, scores: Floats, of_users: bool) -> Floats:
-        """With NaN for rows that have since been freed. Hold the engine's lock."""
+    def still_there(self, reader: ModelReader, scores: Floats, of_users: bool) -> Floats:
+        """With NaN for rows that have since been freed. Hold the lock."""
         names, then = (
-            (engine.users, np.concatenate(self._user_generations))
+            (reader.users, np.concatenate(self._user_generations))
             if of_users
-            else (engine.items, self._item_generations)
+            else (reader.items, self._item_generations)
         )
-        return np.where(names.generations()[: len(then)] == then, scores, np.float32(np.nan))
+        return np.where(names.generations()[: len(then)] == then, scores, f32(np.nan))
 
     def similar_users(self, items: RowNumbers, values: Floats) -> tuple[Floats, Floats]:
         """Each user's cosine with these entries, NaN if they share none, and the size of their overlap."""
@@ -128,21 +144,19 @@ class _Side:
         return np.divide(dots, norms, out=np.full_like(dots, np.nan), where=(overlaps > 0) & (norms > 0)), overlaps
 
 
-def uses_ratings(engine: Engine) -> bool:
-    return (
-        engine.settings.objective == "ratings"
-        or 0 < engine.model["ratings"]["count"] == engine.summary()["events_learned"]
-    )
+def uses_ratings(reader: ModelReader) -> bool:
+    return reader.model.settings.objective == RATED or 0 < reader.model.ratings.count == reader.model.counts.learned
 
 
-def _version(engine: Engine) -> int:
+def _version(reader: ModelReader) -> int:
     """Moves with every event, and every removal."""
-    return int(engine.model["counts"]["touches"]) * 4 - len(engine.users) - len(engine.items)
+    return reader.model.counts.touches * 4 - len(reader.users) - len(reader.items)
 
 
 @kernel
 def _export(
     model: Model,
+    request: Request,
     users: RowNumbers,
     of_ratings: bool,
     item_count: int,
@@ -151,29 +165,32 @@ def _export(
     values: Floats,
 ) -> None:
     for number in range(len(users)):
-        history.begin_trail(model)
-        history.read_history(model, at(model.users.rows, users[number]), TRAIL_LENGTH)
+        timeline = history.begin(request.subject.timeline)
+        history.read_history(model, at(model.users.rows, users[number]), timeline, TIMELINE_EVENTS)
         start = bounds[number]
-        bounds[number + 1] = start + _entries(model, of_ratings, item_count, items[start:], values[start:])
+        bounds[number + 1] = start + _entries(model, request, of_ratings, item_count, items[start:], values[start:])
 
 
 @kernel
-def _trail_entries(model: Model, of_ratings: bool, item_count: int, items: RowNumbers, values: Floats) -> int:
-    return _entries(model, of_ratings, item_count, items, values)
+def _timeline_entries(
+    model: Model, request: Request, of_ratings: bool, item_count: int, items: RowNumbers, values: Floats
+) -> int:
+    return _entries(model, request, of_ratings, item_count, items, values)
 
 
 @step
-def _entries(model: Model, of_ratings: bool, item_count: int, items: RowNumbers, values: Floats) -> int:
+def _entries(
+    model: Model, request: Request, of_ratings: bool, item_count: int, items: RowNumbers, values: Floats
+) -> int:
     """The newest word on each item counts."""
-    trail, count = model.scratch.trail, 0
-    filters.begin_visit(model)
-    for place in range(trail.length):
-        item, kind = trail.item[place], trail.kind[place]
-        mark = at(model.request.marks, item)
+    timeline, met, count = request.subject.timeline, request.scan.met, 0
+    row_sets.empty(met)
+    for place in range(timeline.length):
+        item, kind = timeline.item[place], timeline.kind[place]
         is_rating, weight = RATING <= kind <= LOW_RATING, model.settings.weights[kind]
-        if item < item_count and mark.visited != model.request.visit and (is_rating if of_ratings else weight != 0):
-            mark.visited = model.request.visit
+        if item < item_count and not row_sets.holds(met, item) and (is_rating if of_ratings else weight != 0):
+            row_sets.add(met, item)
             if of_ratings or weight > 0:
-                items[count], values[count] = item, model.ratings.values[trail.rating[place]] if of_ratings else 1
+                items[count], values[count] = item, model.ratings.values[timeline.rating[place]] if of_ratings else 1
                 count += 1
     return count

@@ -12,10 +12,11 @@ from recsys_stream.errors import InputError
 from recsys_stream.events.facts import field_key, value_key, value_text
 from recsys_stream.events.schema import CLICK, LOW_RATING, RATING, Id, id_bytes, id_list, plain_value
 from recsys_stream.events.times import parse_seconds, parse_time
-from recsys_stream.model.storage.layout import MOST_CLAUSE_VALUES, MOST_CLAUSES, MOST_RECENT
+from recsys_stream.model.entities.eligibility import MOST_CLAUSE_VALUES, MOST_CLAUSES
 from recsys_stream.scored import checked_count
 
 KINDS = 128
+MOST_RECENT = 1000  # items that a request may name as just seen
 EVER, NEVER = 2**40, -(2**40)  # ages in seconds
 
 

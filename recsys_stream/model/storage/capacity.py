@@ -1,26 +1,19 @@
 """How `max_memory` becomes a cap on each table's rows."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recsys_stream.events.facts import MAX_FACTS
-from recsys_stream.model.ranker.records import KEPT_LESSONS, MOST_CANDIDATES, MOST_TALLIES, SHELF_BLOCKS
 from recsys_stream.model.storage.index import buckets_for
-from recsys_stream.model.storage.layout import (
-    BLOCK_ITEMS,
-    CHUNK_EVENTS,
-    FORESEEN_EVENTS,
-    HEAD_ITEMS,
-    MOST_CLAUSES,
-    MOST_HELD_FACTS,
-    POOL_BLOCKS,
-    TRAIL_LENGTH,
-)
+from recsys_stream.model.storage.layout import BLOCK_ITEMS, HEAD_ITEMS, POOL_BLOCKS
+from recsys_stream.model.storage.memory import field_at
+from recsys_stream.model.storage.ranker_records import KEPT_LESSONS, MOST_CANDIDATES, RECENT_BLOCKS
 from recsys_stream.model.storage.registry import MOST_SPILLS
+from recsys_stream.model.storage.rows import MOST_HELD_FACTS
 
 DEPARTURES = 8192
+HISTORY_CHUNKS = 880
 
 
 class Share(NamedTuple):
@@ -42,7 +35,7 @@ def _fact_shares(store: str, tokens: float, lists: float, parts: float) -> dict[
 _GROWING = {
     "users.rows": Share(0.13),
     "users.spills": Share(0.05),
-    "history": Share(0.19, TRAIL_LENGTH // CHUNK_EVENTS),
+    "history": Share(0.19, HISTORY_CHUNKS),
     "tastes": Share(0.12),
     "items.rows": Share(0.29),
     "long_neighbours": Share(0.09),
@@ -55,7 +48,7 @@ _FIXED = {
     "recent_targets": Share(0.01, most=100_000),
     "reservoir": Share(0.06, most=131_072),
     "pool": Share(0, POOL_BLOCKS),
-    "shelf": Share(0, SHELF_BLOCKS),
+    "shelf": Share(0, RECENT_BLOCKS),
     "families": Share(0.02, most=131_072),
     "open_signals": Share(0, MOST_CANDIDATES),
     "lessons": Share(0.04, most=KEPT_LESSONS),
@@ -68,10 +61,6 @@ _FIXED = {
     "contexts.parts": Share(0.004, most=4096),
 }
 _SAVED_BESIDE_ITEMS = ("folds", "activity", "neighbours", "traits")
-
-
-def field_at(parent: Any, path: str) -> Any:
-    return functools.reduce(lambda field, name: field[name], path.split("."), parent)
 
 
 def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None = None) -> dict[str, int]:
@@ -96,10 +85,8 @@ def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None =
 
 def derived_caps(caps: dict[str, int]) -> dict[str, int]:
     """Caps on the tables that are not saved."""
-    derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES, "request.clause": MOST_CLAUSES}
-    derived |= {"head.blocks": 2 * HEAD_ITEMS // BLOCK_ITEMS, "guesses": FORESEEN_EVENTS}
-    if "lessons" in caps:
-        derived["survey.tallies"] = MOST_TALLIES
+    derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES}
+    derived |= {"head.blocks": 2 * HEAD_ITEMS // BLOCK_ITEMS}
     for name, rows in caps.items():
         derived |= _derived_beside(name, rows)
     return derived
@@ -121,5 +108,5 @@ def _derived_beside(name: str, rows: int) -> dict[str, int]:
     if owner in ("users", "items"):
         beside |= {f"{owner[:-1]}_outbox.queue": rows, f"{owner[:-1]}_outbox.unsent": rows}
     if owner == "items":
-        beside |= {"request.marks": rows, "head.places": rows, "sketch": rows // BLOCK_ITEMS + 1}
+        beside |= {"head.places": rows, "sketch": rows // BLOCK_ITEMS + 1}
     return beside

@@ -3,19 +3,25 @@
 Linear hashing: the index grows by splitting one bucket at a time, so learning never pauses for it.
 """
 
-from typing import Any
-
 from recsys_stream.jit import routine, step
-from recsys_stream.model.storage.table import at, prefetch, record, table
+from recsys_stream.model.records import I4, I8, Record
+from recsys_stream.model.storage.table import Table, at, prefetch
 
-Index = Any
 
-INDEX = record(
-    ("buckets", table(record(("first", "i4")))),
-    ("links", table(record(("key", "i4"), ("next", "i4")))),  # one per row; key 0 is a row that is not indexed
-    ("mask", "i8"),
-    ("secret", "i8"),  # odd and random, so that nobody can choose ids that share a bucket
-)
+class Bucket(Record):
+    first: I4
+
+
+class Link(Record):
+    key: I4  # 0 for a row that is not indexed
+    next: I4
+
+
+class Index(Record):
+    buckets: Table[Bucket]
+    links: Table[Link]  # one per row
+    mask: I8
+    secret: I8  # odd and random, so that nobody can choose ids that share a bucket
 
 
 def buckets_for(rows: int) -> int:

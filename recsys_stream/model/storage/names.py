@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from recsys_stream.events.schema import MAX_ID_BYTES
 from recsys_stream.model.storage import outbox, registry
-from recsys_stream.model.storage.capacity import field_at
 from recsys_stream.model.storage.registry import RowNumbers
 from recsys_stream.model.storage.state import State
 
@@ -22,8 +21,8 @@ class Names:
 
     def __init__(self, state: State, which: str) -> None:
         self.table = f"{which}.rows"
-        self._state, self._registry = state, field_at(state.model, which)
-        self._extent = self._registry["rows"]["extent"]
+        self._state, self._registry = state, state.memory.part(which)
+        self._used = state.room_for(f"{self.table}.extent")["used"]
         self._live = state.room_for(f"{self.table}.extent")["live"]
         self._few_ids = np.empty(_FEW * (MAX_ID_BYTES + 1), np.uint8)
 
@@ -78,7 +77,7 @@ class Names:
 
     def extent(self) -> int:
         """One more than the highest row."""
-        return int(self._extent["used"])
+        return int(self._used.item())
 
     def live(self, rows: RowNumbers) -> RowNumbers:
         return rows[self._state.rows(self.table)["name"]["size"][rows] > 0]
@@ -90,7 +89,7 @@ class PublishedNames(Names):
     def __init__(self, state: State, which: str) -> None:
         super().__init__(state, f"{which}s")
         self._outbox_name = f"{which}_outbox"
-        self._outbox = state.model[self._outbox_name]
+        self._outbox = state.memory.part(self._outbox_name)
 
     def take_touched(self, most: int) -> RowNumbers:
         """Rows that have had an event since they were last taken, longest waiting first."""
@@ -104,9 +103,9 @@ class PublishedNames(Names):
         """Ids removed since the last call, or None if there were more than could be noted."""
         notes = self._state.rows(f"{self._outbox_name}.departed")[1:]
         ids = [text[:size].tobytes() for size, text in zip(notes["size"].tolist(), notes["text"], strict=True)]
-        overflowed = self._outbox["overflowed"]
+        overflowed = self._outbox.overflowed
         notes.view(np.uint8).fill(0)
-        self._outbox["overflowed"], self._outbox["departed"]["extent"]["used"] = False, 1
+        self._outbox.overflowed, self._outbox.departed.extent.used = False, 1
         return None if overflowed else ids
 
 

@@ -1,37 +1,55 @@
 """What the publisher has yet to be told. It is not saved: after a restore, everything is published anew."""
 
-from recsys_stream.jit import brief_kernel, step
-from recsys_stream.model.storage.registry import SPELLING, Registry, RowNumbers, spell
-from recsys_stream.model.storage.table import Record, at, record, table
+from typing import Annotated, Any
 
-OUTBOX = record(
-    ("queue", table(record(("next", "i4")))),  # one per row: 0 is not queued, and the last points to itself
-    ("unsent", table(record(("is_new", "?")))),  # one per row: its id has no key that would need removing
-    ("first", "i8"),
-    ("last", "i8"),
-    ("departed", table(SPELLING)),
-    ("overflowed", "?"),
-)
+from recsys_stream.events.schema import MAX_ID_BYTES
+from recsys_stream.jit import brief_kernel, step
+from recsys_stream.model.records import I2, I4, I8, Flag, Record, U1s
+from recsys_stream.model.storage.registry import Registry, RowNumbers, spell
+from recsys_stream.model.storage.table import Table, at
+
+
+class Queued(Record):
+    next: I4  # 0 if it is not queued; the last points to itself
+
+
+class Unsent(Record):
+    is_new: Flag  # its id has no key that would need removing
+
+
+class Departed(Record):
+    size: I2
+    text: Annotated[U1s, MAX_ID_BYTES]
+
+
+class Outbox(Record):
+    queue: Table[Queued]  # one per row
+    unsent: Table[Unsent]  # one per row
+    first: I8
+    last: I8
+    departed: Table[Departed]
+    overflowed: Flag
 
 
 @step
-def note_arrival(outbox: Record, row: int) -> None:
+def note_arrival(outbox: Outbox, row: int) -> None:
     at(outbox.unsent, row).is_new = True
 
 
 @step
-def note_departure(outbox: Record, ids: Registry, row: int) -> None:
+def note_departure(outbox: Outbox, ids: Registry[Any], row: int) -> None:
     if at(outbox.unsent, row).is_new:
         return
     if outbox.departed.extent.used < outbox.departed.capacity:
-        spell(ids.spills, at(ids.rows, row).name, at(outbox.departed, outbox.departed.extent.used))
+        note = at(outbox.departed, outbox.departed.extent.used)
+        note.size = spell(ids, row, note.text, 0)
         outbox.departed.extent.used += 1
     else:
         outbox.overflowed = True
 
 
 @step
-def enqueue(outbox: Record, row: int) -> None:
+def enqueue(outbox: Outbox, row: int) -> None:
     if not at(outbox.queue, row).next:
         at(outbox.queue, row).next = row
         if outbox.first:
@@ -42,7 +60,7 @@ def enqueue(outbox: Record, row: int) -> None:
 
 
 @brief_kernel
-def dequeue(outbox: Record, rows: RowNumbers) -> int:
+def dequeue(outbox: Outbox, rows: RowNumbers) -> int:
     count = 0
     while outbox.first and count < len(rows):
         row = rows[count] = outbox.first

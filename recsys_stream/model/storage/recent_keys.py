@@ -1,17 +1,22 @@
 """A map of the most recently added hashes, bounded in number: for resends and tombstones."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.jit import kernel, routine
+from recsys_stream.model.records import I8, Record
 from recsys_stream.model.storage import index
-from recsys_stream.model.storage.table import at, edit, next_in_ring, record, table
+from recsys_stream.model.storage.table import Table, at, edit, next_in_ring
 
-RecentKeys = Any
 
-RECENT_KEYS = record(("rows", table(record(("key", "i8"), ("value", "i8")))), ("index", index.INDEX))
+class Entry(Record):
+    key: I8
+    value: I8
+
+
+class RecentKeys(Record):
+    rows: Table[Entry]
+    index: index.Index
 
 
 @routine

@@ -1,58 +1,70 @@
-"""Users, items or facts: rows that are found by id, added on first sight, and reused once retired."""
+"""Users, items or values: rows that are found by id, added on first sight, and reused once retired."""
 
-from typing import Any
+from typing import Annotated, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.events.hashing import Bytes, hash_text
+from recsys_stream.events.hashing import NO_TEXT, Bytes, hash_on, hash_text, scramble
 from recsys_stream.events.schema import MAX_ID_BYTES
 from recsys_stream.jit import brief_kernel, kernel, routine, step
+from recsys_stream.model.records import I2, I4, I8, U2, Record, U1s
 from recsys_stream.model.storage import index
-from recsys_stream.model.storage.table import Field, Record, allocate, at, edit, record, release, release_chain, table
+from recsys_stream.model.storage.table import Table, allocate, at, edit, release, release_chain
 
-Registry = Any
 RowNumbers = NDArray[np.intp]
 
 INLINE_BYTES, SPILL_BYTES = 14, 28
 MOST_SPILLS = -(-(MAX_ID_BYTES - INLINE_BYTES) // SPILL_BYTES)
-NAME = record(("spill", "i4"), ("size", "i2"), ("text", "u1", INLINE_BYTES))  # size 0 is a free row
-SPILL = record(("next", "i4"), ("text", "u1", SPILL_BYTES))
-SPELLING = record(("size", "i2"), ("text", "u1", MAX_ID_BYTES))
-
-# What every row of a registry has.
-IDENTITY: tuple[Field, ...] = (
-    ("name", NAME),
-    ("seen", "i4"),  # the clock at its latest event
-    ("touched", "i8"),  # the number of that event
-    ("next", "i4"),
-    ("generation", "u2"),  # counts the row's reuses, so that a stored reference can be told to be stale
-    ("flags", "u2"),
-)
 
 
-def registry(row: np.dtype[Any]) -> np.dtype[Any]:
-    return record(
-        ("rows", table(row)),
-        ("spills", table(SPILL)),
-        ("index", index.INDEX),
-        ("name", SPELLING),  # scratch
-    )
+class Name(Record):
+    spill: I4
+    size: I2  # 0 in a free row
+    text: Annotated[U1s, INLINE_BYTES]
+
+
+class Spill(Record):
+    next: I4
+    text: Annotated[U1s, SPILL_BYTES]
+
+
+class Identity(Record):
+    """What every row of a registry has."""
+
+    name: Name
+    seen: I4  # the clock at its latest event
+    touched: I8  # the number of that event
+    next: I4
+    generation: U2  # counts the row's reuses, so that a stored reference can be told to be stale
+    flags: U2
+
+
+Entry = TypeVar("Entry", bound=Identity)
+
+
+class Registry(Record, Generic[Entry]):
+    rows: Table[Entry]
+    spills: Table[Spill]
+    index: index.Index
 
 
 @routine
-def spell(spills: Record, name: Record, out: Record) -> None:
-    out.size, spill = name.size, name.spill
+def spell(registry: Registry[Any], row: int, out: Bytes, start: int) -> int:
+    """Write a row's id to `out` from `start` on. Returns its size."""
+    name = at(registry.rows, row).name
+    spill = name.spill
     for place in range(min(name.size, INLINE_BYTES)):
-        out.text[place] = name.text[place]
-    for start in range(INLINE_BYTES, name.size, SPILL_BYTES):
-        for place in range(min(name.size - start, SPILL_BYTES)):
-            out.text[start + place] = at(spills, spill).text[place]
-        spill = at(spills, spill).next
+        out[start + place] = name.text[place]
+    for first in range(INLINE_BYTES, name.size, SPILL_BYTES):
+        for place in range(min(name.size - first, SPILL_BYTES)):
+            out[start + first + place] = at(registry.spills, spill).text[place]
+        spill = at(registry.spills, spill).next
+    return int(name.size)
 
 
 @routine
-def _write_name(spills: Record, name: Record, text: Bytes, start: int, size: int) -> None:
+def _write_name(spills: Table[Spill], name: Name, text: Bytes, start: int, size: int) -> None:
     name.size = size
     for place in range(min(size, INLINE_BYTES)):
         name.text[place] = text[start + place]
@@ -74,39 +86,44 @@ def _same_bytes(stored: Bytes, text: Bytes, start: int, size: int) -> bool:
 
 
 @step
-def _is_named(registry: Registry, name: Record, text: Bytes, start: int, size: int) -> bool:
+def _is_named(spills: Table[Spill], name: Name, text: Bytes, start: int, size: int) -> bool:
     if name.size != size:
         return False
-    if size <= INLINE_BYTES:
-        return _same_bytes(name.text, text, start, size)
-    spell(registry.spills, name, registry.name)
-    return _same_bytes(registry.name.text, text, start, size)
+    is_same, spill = _same_bytes(name.text, text, start, min(size, INLINE_BYTES)), name.spill
+    for first in range(INLINE_BYTES, size, SPILL_BYTES):
+        is_same &= _same_bytes(at(spills, spill).text, text, start + first, min(size - first, SPILL_BYTES))
+        spill = at(spills, spill).next
+    return is_same
 
 
 @routine
-def find(registry: Registry, hashed: int, text: Bytes, start: int, size: int) -> int:
+def find(registry: Registry[Any], hashed: int, text: Bytes, start: int, size: int) -> int:
     row = index.next_match(registry.index, hashed, 0)
-    while row and not _is_named(registry, at(registry.rows, row).name, text, start, size):
+    while row and not _is_named(registry.spills, at(registry.rows, row).name, text, start, size):
         row = index.next_match(registry.index, hashed, row)
     return row
 
 
 @step
-def add(registry: Registry, hashed: int, text: Bytes, start: int, size: int) -> int:
+def add(registry: Registry[Any], hashed: int, text: Bytes, start: int, size: int) -> int:
     row = allocate(registry.rows)
     _write_name(registry.spills, edit(registry.rows, row).name, text, start, size)
     index.insert(registry.index, hashed, row)
     return row
 
 
-@step
-def hash_of(registry: Registry, row: int) -> int:
-    spell(registry.spills, at(registry.rows, row).name, registry.name)
-    return hash_text(registry.name.text, 0, registry.name.size)
+@routine
+def hash_of(registry: Registry[Any], row: int) -> int:
+    name = at(registry.rows, row).name
+    hashed, spill = hash_on(NO_TEXT, name.text, 0, min(name.size, INLINE_BYTES)), name.spill
+    for first in range(INLINE_BYTES, name.size, SPILL_BYTES):
+        hashed = hash_on(hashed, at(registry.spills, spill).text, 0, min(name.size - first, SPILL_BYTES))
+        spill = at(registry.spills, spill).next
+    return scramble(hashed)
 
 
 @step
-def remove(registry: Registry, row: int) -> None:
+def remove(registry: Registry[Any], row: int) -> None:
     entry = edit(registry.rows, row)
     index.remove(registry.index, row)
     release_chain(registry.spills, entry.name.spill)
@@ -116,55 +133,49 @@ def remove(registry: Registry, row: int) -> None:
 
 
 @step
-def reference(registry: Registry, row: int) -> int:
+def reference(registry: Registry[Any], row: int) -> int:
     """What to store in place of a row's number, which may come to mean another id."""
     return int(at(registry.rows, row).generation << 32 | row)
 
 
 @step
-def resolve(registry: Registry, stored: int) -> int:
+def resolve(registry: Registry[Any], stored: int) -> int:
     """The row that a `reference` means, or 0 if its id has gone."""
     row = stored & 0xFFFFFFFF
     return row if at(registry.rows, row).generation == stored >> 32 else 0
 
 
 @brief_kernel
-def find_one(registry: Registry, text: Any) -> int:
+def find_one(registry: Registry[Any], text: Any) -> int:
     return find(registry, hash_text(text, 0, len(text)), text, 0, len(text))
 
 
 @brief_kernel
-def find_all(registry: Registry, text: Bytes, bounds: NDArray[np.int64], rows: RowNumbers) -> None:
+def find_all(registry: Registry[Any], text: Bytes, bounds: NDArray[np.int64], rows: RowNumbers) -> None:
     for number in range(len(rows)):
         start, size = bounds[number], bounds[number + 1] - bounds[number]
         rows[number] = find(registry, hash_text(text, start, size), text, start, size)
 
 
 @kernel
-def spell_all(registry: Registry, rows: RowNumbers, text: Bytes, bounds: NDArray[np.int64]) -> None:
+def spell_all(registry: Registry[Any], rows: RowNumbers, text: Bytes, bounds: NDArray[np.int64]) -> None:
     bounds[0] = 0
     for number in range(len(rows)):
-        spell(registry.spills, at(registry.rows, rows[number]).name, registry.name)
-        for place in range(registry.name.size):
-            text[bounds[number] + place] = registry.name.text[place]
-        bounds[number + 1] = bounds[number] + registry.name.size
+        bounds[number + 1] = bounds[number] + spell(registry, rows[number], text, bounds[number])
 
 
 @brief_kernel
-def spell_apart(registry: Registry, rows: RowNumbers, text: Bytes) -> int:
+def spell_apart(registry: Registry[Any], rows: RowNumbers, text: Bytes) -> int:
     """With 0xFF, which no UTF-8 text holds, between the ids. Returns the length."""
     end = -1
     for row in rows:
-        spell(registry.spills, at(registry.rows, row).name, registry.name)
-        for place in range(registry.name.size):
-            text[end + 1 + place] = registry.name.text[place]
-        end += registry.name.size + 1
+        end += spell(registry, row, text, end + 1) + 1
         text[end] = 0xFF
     return end
 
 
 @kernel
-def reindex(registry: Registry, rows: RowNumbers) -> None:
+def reindex(registry: Registry[Any], rows: RowNumbers) -> None:
     """Bring the index up to date with rows that a checkpoint has replaced."""
     for row in rows:
         index.remove(registry.index, row)

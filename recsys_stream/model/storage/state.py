@@ -1,6 +1,5 @@
-"""The model's memory: reserved once, never moved, and seen by checkpoints as named arrays."""
+"""The model's memory, seen by checkpoints as named arrays with a mark on each changed row."""
 
-import contextlib
 import ctypes
 import mmap
 import secrets
@@ -10,54 +9,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.errors import SettingsError
+from recsys_stream.model.records import CACHE_LINE, Variant
 from recsys_stream.model.storage import recent_keys, registry
-from recsys_stream.model.storage.capacity import derived_caps, field_at
-from recsys_stream.model.storage.layout import SAVED_RECORDS
-from recsys_stream.model.storage.table import CACHE_LINE, UNSAVED, UNSKETCHED
+from recsys_stream.model.storage.capacity import derived_caps
+from recsys_stream.model.storage.layout import SAVED_RECORDS, Model
+from recsys_stream.model.storage.memory import HUGE_PAGE, Memory, field_at, reserve
+from recsys_stream.model.storage.table import UNSAVED, UNSKETCHED
 
-_HUGE_PAGE = 2 << 20
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0)
 _POPULATE_WRITE = 23  # Linux's advice to back pages now; any other system refuses it, which does no harm
-_MOST_CLAIMED_AHEAD = 4 * _HUGE_PAGE
+_MOST_CLAIMED_AHEAD = 4 * HUGE_PAGE
 _madvise = ctypes.CDLL(None).madvise  # the method of mmap would hold the GIL
 
 
-def reserve(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Zeroed rows that take memory only once they are written."""
-    size = count * dtype.itemsize
-    try:
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    except (OSError, OverflowError) as error:
-        raise SettingsError(f"{size >> 20:,} MiB of address space cannot be reserved; lower max_memory") from error
-    if size > 2 * _HUGE_PAGE:
-        # Rows are read at random, so huge pages save most TLB misses. A small table stays below them.
-        with contextlib.suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE, size - _HUGE_PAGE)
-    return np.frombuffer(memory, dtype)
-
-
 class State:
-    def __init__(self, layout: np.dtype[Any], caps: dict[str, int]) -> None:
-        self.caps = caps
-        self._root = reserve(1, layout)
-        self.model: Any = self._root[0]
-        self._rows: dict[str, NDArray[Any]] = {}
-        self._marks: dict[str, NDArray[np.uint8]] = {}
+    def __init__(self, variant: Variant, caps: dict[str, int]) -> None:
+        self.variant, self.caps = variant, caps
+        self.dim = variant.factors + (1 if variant.softmax else 3)  # of published vectors
+        self.memory = Memory(Model, variant, caps | derived_caps(caps))
+        self.model, self._rows, cell = self.memory.root, self.memory.tables, self.memory.cell
+        self._marks = {
+            name: reserve(rows + CACHE_LINE, np.dtype(np.uint8)) for name, rows in caps.items()
+        }  # read a line at a time
         self._claimed: dict[str, int] = {}  # bytes
-        for name, capacity in (caps | derived_caps(caps)).items():
-            table = field_at(self.model, name)
-            self._rows[name] = reserve(capacity, table.dtype["row"])
-            table["address"], table["capacity"], table["extent"]["used"] = self._rows[name].ctypes.data, capacity, 1
-            if name in caps:
-                self._marks[name] = reserve(capacity + CACHE_LINE, np.dtype(np.uint8))  # read a line at a time
-                table["marks"] = self._marks[name].ctypes.data
+        for name, marks in self._marks.items():
+            field_at(cell, name)["marks"] = marks.ctypes.data
+        for name in self._rows:
             if name.endswith(".buckets"):
-                field_at(self.model, name.removesuffix(".buckets"))["secret"] = secrets.randbits(63) | 1
+                field_at(cell, name.removesuffix(".buckets"))["secret"] = secrets.randbits(63) | 1
         extents = [f"{name}.extent" for name in self.caps]
-        records = [name for name in SAVED_RECORDS if name in (layout.names or ())]
-        self._records = {name: field_at(self._root, name) for name in (*records, *extents)}
-        self._used = {name: field_at(self._root, f"{name}.extent.used") for name in self._rows}
+        records = [name for name in SAVED_RECORDS if name in (cell.dtype.names or ())]
+        self._records = {name: field_at(cell, name) for name in (*records, *extents)}
+        self._used = {name: field_at(cell, f"{name}.extent.used") for name in self._rows}
 
     def claim_ahead(self) -> None:
         """Have the system back the memory that large tables will grow into. Any thread may, while another learns."""
@@ -65,7 +47,7 @@ class State:
             used = int(self._used[name][0]) * rows.itemsize
             start = max(self._claimed.get(name, 0), used - used % mmap.PAGESIZE)
             end = min(used + min(used // 2, _MOST_CLAIMED_AHEAD), rows.nbytes)
-            if end - start >= _HUGE_PAGE // 2:
+            if end - start >= HUGE_PAGE // 2:
                 _madvise(ctypes.c_void_p(rows.ctypes.data + start), ctypes.c_size_t(end - start), _POPULATE_WRITE)
                 self._claimed[name] = end - end % mmap.PAGESIZE
 
@@ -105,7 +87,7 @@ class State:
         """Call with the rows that a checkpoint replaced, once all of its arrays are in place."""
         owner, _, part = name.rpartition(".")
         if part == "rows":
-            indexed = field_at(self.model, owner)
-            (registry if "spills" in indexed.dtype.names else recent_keys).reindex(indexed, numbers)
+            indexed = self.memory.part(owner)
+            (registry if f"{owner}.spills" in self.caps else recent_keys).reindex(indexed, numbers)
         if name == "items.rows":
             self._marks[name][numbers] |= UNSKETCHED

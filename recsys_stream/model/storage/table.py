@@ -1,54 +1,35 @@
 """A table of records in reserved memory, as kernels see it.
 
-The whole model is one numpy record, and a table is a field of it that holds the address of its
-rows. So a kernel is handed one pointer, and the rows' layout is known when it is compiled.
-Row 0 is never used, so 0 means none.
+A table is a field of a larger record, and holds the address of its rows. Row 0 is never used, so 0 means none.
 """
 
-from typing import Any
+from typing import Any, Generic
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from recsys_stream.jit import intrinsic, step
+from recsys_stream.model.records import CACHE_LINE, I8, R, Record
 
-Record = Any
-Table = Any
-Field = tuple[str, Any] | tuple[str, Any, int | tuple[int, int]]
-
-CACHE_LINE = 64
 # Each reader of the marks clears its own bit.
 UNSAVED, UNPUBLISHED, UNSKETCHED = 1, 2, 4
 _CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)
 
 
-def record(*fields: Field) -> np.dtype[Any]:
-    """A record type whose vectors and large parts start on cache lines."""
-    formats = [np.dtype((field[1], field[2]) if len(field) == 3 else field[1]) for field in fields]
-    offsets, end, widest = [], 0, 1
-    for kind in formats:
-        is_wide = kind.itemsize >= CACHE_LINE and kind.base != np.int64
-        alignment = CACHE_LINE if is_wide else kind.alignment
-        offsets.append(-(-end // alignment) * alignment)
-        end, widest = offsets[-1] + kind.itemsize, max(widest, alignment)
-    names = [field[0] for field in fields]
-    size = -(-end // widest) * widest
-    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size}, align=True)
+class Extent(Record):
+    used: I8  # rows that were ever handed out, with row 0
+    live: I8
+    free: I8  # the first of a list of freed rows, linked by their `next`
 
 
-EXTENT = record(
-    ("used", "i8"),  # rows that were ever handed out, with row 0
-    ("live", "i8"),
-    ("free", "i8"),  # the first of a list of freed rows, linked by their `next`
-)
-
-
-def table(row: np.dtype[Any]) -> np.dtype[Any]:
-    # `row` is there to carry the rows' type.
-    return record(("address", "i8"), ("marks", "i8"), ("capacity", "i8"), ("extent", EXTENT), ("row", row))
+class Table(Record, Generic[R]):
+    address: I8
+    marks: I8
+    capacity: I8
+    extent: Extent
+    row: R  # there to carry the rows' type
 
 
 def _address(context: Any, builder: Any, kind: Any, value: Any, field: str, offset: Any) -> Any:
@@ -154,36 +135,37 @@ def is_raised(_: Any, flag: Any) -> Any:
 
 
 @step
-def at(table: Table, number: int) -> Record:
+def at(table: Table[R], number: int) -> R:
     """A row to read."""
     if _CHECK_BOUNDS and not 0 <= number < table.capacity:
         raise IndexError("the row is outside its table")
-    return _row(table, number)
+    row: R = _row(table, number)
+    return row
 
 
 @step
-def edit(table: Table, number: int) -> Record:
+def edit(table: Table[R], number: int) -> R:
     """A row to change: it goes into the next checkpoint."""
     mark(table, number)
     return at(table, number)
 
 
 @step
-def prefetch_to_edit(table: Table, number: int) -> None:
+def prefetch_to_edit(table: Table[Any], number: int) -> None:
     """With its mark: stores finish in order, so one that misses the cache holds up all after it."""
     prefetch(table, number)
     _prefetch_mark(table, number)
 
 
 @step
-def edit_beside(table: Table, number: int) -> Record:
+def edit_beside(table: Table[R], number: int) -> R:
     """As `edit`, in a table whose rows go with those of another and are not handed out."""
     table.extent.used = max(table.extent.used, number + 1)
     return edit(table, number)
 
 
 @step
-def next_in_ring(table: Table) -> int:
+def next_in_ring(table: Table[Any]) -> int:
     """For a table that overwrites its oldest row. Its extent's `free` is the row that was written last."""
     extent = table.extent
     extent.free = extent.free + 1 if extent.free + 1 < table.capacity else 1
@@ -192,12 +174,12 @@ def next_in_ring(table: Table) -> int:
 
 
 @step
-def spare(table: Table) -> int:
+def spare(table: Table[Any]) -> int:
     return int(table.capacity - 1 - table.extent.live)
 
 
 @step
-def allocate(table: Table) -> int:
+def allocate(table: Table[Any]) -> int:
     """A zeroed row, but for its `generation` if it has one. The table must have one to spare."""
     extent = table.extent
     extent.live += 1
@@ -213,7 +195,7 @@ def allocate(table: Table) -> int:
 
 
 @step
-def release(table: Table, number: int) -> None:
+def release(table: Table[Any], number: int) -> None:
     row = edit(table, number)
     clear(row)
     row.next = table.extent.free
@@ -222,7 +204,7 @@ def release(table: Table, number: int) -> None:
 
 
 @step
-def release_chain(table: Table, number: int) -> None:
+def release_chain(table: Table[Any], number: int) -> None:
     while number:
         following = at(table, number).next
         release(table, number)

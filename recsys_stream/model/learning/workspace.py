@@ -1,0 +1,28 @@
+"""The learner's own memory. Nothing in it outlasts an event, or is saved."""
+
+from typing import Annotated
+
+from recsys_stream.model.entities.fields import Parts
+from recsys_stream.model.entities.subject import Subject
+from recsys_stream.model.learning.negatives import Sampler
+from recsys_stream.model.learning.prefetch import FORESEEN_EVENTS, Guess
+from recsys_stream.model.ranker.tallies import MOST_TALLIES
+from recsys_stream.model.ranker.training import Trainer
+from recsys_stream.model.records import SOFTMAX_ONLY, I4s, Record
+from recsys_stream.model.storage.rows import MOST_HELD_FACTS, Example
+from recsys_stream.model.storage.table import Table
+
+
+class Workspace(Record):
+    subject: Subject
+    example: Example
+    item_parts: Parts
+    paired: Annotated[Parts, SOFTMAX_ONLY]
+    sampler: Sampler
+    trainer: Annotated[Trainer, SOFTMAX_ONLY]
+    held: Annotated[I4s, MOST_HELD_FACTS]
+    guesses: Table[Guess]
+
+
+def workspace_caps(items: int) -> dict[str, int]:
+    return {"guesses": FORESEEN_EVENTS, "trainer.candidates.tallies": MOST_TALLIES, "trainer.candidates.places": items}

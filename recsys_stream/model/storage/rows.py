@@ -1,0 +1,142 @@
+"""The rows of the model's saved tables, but for the ranker's."""
+
+from typing import Annotated
+
+from recsys_stream.model.numeric.quantize import LANES, Block
+from recsys_stream.model.numeric.sgd import Trained
+from recsys_stream.model.records import (
+    F4,
+    F8,
+    I4,
+    I8,
+    SOFTMAX_ONLY,
+    TEXTBOOK_ONLY,
+    F4s,
+    Factors,
+    I4s,
+    I8s,
+    Record,
+    U1s,
+    U2s,
+)
+from recsys_stream.model.storage.registry import Identity
+
+CHUNK_EVENTS = 5
+CONTEXT_ITEMS = 8
+LIST_FACTS = 15
+MOST_HELD_FACTS = 1024  # per user or item
+AUDIENCE_WORDS = 2
+
+# Flags of a user, and of an item.
+REGULAR, WAS_DELETED, REMEMBERED, ALIAS, ACCOUNT = 1, 2, 4, 8, 16
+UNAVAILABLE, DESCRIBED, HAS_FEATURES = 1, 2, 4
+IN_BASKET = 128  # a bit of a chunk's `kind`: the event is in one basket with the event before it
+
+
+class User(Identity):
+    """One cache line."""
+
+    first_seen: I4
+    stamp: I4  # the low bits of its latest timestamp, which tell a basket
+    events: I4
+    history: I4  # its newest chunk
+    taste: I4  # its long-term vector and its facts, once it has either
+    linked: I4  # the next in a ring of an account and its aliases
+
+
+class Item(Identity, Trained):
+    """Its vector, and one more cache line."""
+
+    bias: F4
+    squares: F4
+    popularity: F8
+    in_window: Annotated[I4, SOFTMAX_ONLY]
+    neighbours: Annotated[I4, SOFTMAX_ONLY]
+    bias_squares: Annotated[F4, TEXTBOOK_ONLY]
+
+
+class Part(Trained):
+    """A user's own vector, or a feature's."""
+
+    bias: F4
+    squares: F4
+    bias_squares: F4
+    next: I4
+    facts: I4
+    described_at: I4  # as `clock.date_of`
+    burst: F4
+    burst_at: I4
+
+
+class Fold(Record):
+    """An item's facts, and what its features have added to its vector and bias."""
+
+    vector: Factors
+    bias: F4
+    facts: I4
+    described_at: I4
+    length: F4  # of the sum which the item's row holds the direction of, or 0 if the row holds the sum itself
+
+
+class Chunk(Record):
+    """A piece of one user's history. Chunks are linked from the newest to the oldest."""
+
+    next: I4
+    item: Annotated[I4s, CHUNK_EVENTS]
+    time: Annotated[I4s, CHUNK_EVENTS]  # as `clock.date_of`
+    generation: Annotated[U2s, CHUNK_EVENTS]
+    kind: Annotated[U1s, CHUNK_EVENTS]
+    rating: Annotated[U1s, CHUNK_EVENTS]  # a place in the table of rating values
+
+
+class Token(Identity):
+    """One field with one value, shared by all who hold it."""
+
+    field: I8
+    value: I8
+    number: F8
+    holders: I4
+    part: I4
+
+
+class FactList(Record):
+    next: I4
+    token: Annotated[I4s, LIST_FACTS]
+
+
+class Activity(Record):
+    counts: Annotated[F4s, 4]  # as of `counted_at`
+    counted_at: I4
+    first_at: I4
+    total: F4
+    repeats: F4
+    last_event: I8  # the number of events learned by then
+    shelf_place: I4  # its place among the ranker's recent items
+    audience: Annotated[I8s, AUDIENCE_WORDS]  # a Bloom filter of the rows of the users who have had it
+
+
+class Family(Record):
+    key: I8
+    activity: Activity
+
+
+class Example(Record):
+    """An event as training sees it, and as the reservoir keeps it."""
+
+    user: I8
+    target: I8
+    context: Annotated[I8s, CONTEXT_ITEMS]  # newest first, and 0 from where it ends
+    rating: F4
+    kind: I4
+
+
+class Target(Record):
+    item: I8
+
+
+class ItemBlock(Block):
+    """Items as coarse codes, each with what its score holds besides the dot product."""
+
+    offset: Annotated[F4s, LANES]
+    row: Annotated[F4s, LANES]  # to tell the target at a glance; inexact above 2^24, which costs a negative at worst
+    item: Annotated[I8s, LANES]
