@@ -11,11 +11,7 @@ from recsys_daemon.monitoring.metrics import METRICS
 from recsys_stream.errors import RecsysError
 from recsys_stream.events.batch import PROBLEMS
 from recsys_stream.events.type_names import USUAL_TYPES
-from recsys_stream.model.records import Variant, dtype_of
-from recsys_stream.model.settings import FIXED, OBJECTIVE_DEFAULTS, Settings, parse_bytes
-from recsys_stream.model.storage.capacity import row_caps
-from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.rows import CHUNK_EVENTS
+from recsys_stream.model.settings import FIXED, OBJECTIVE_DEFAULTS, Settings
 from recsys_stream.sources.files.columns import USUAL_COLUMNS
 from recsys_stream.sources.trackers import TRACKERS
 
@@ -36,7 +32,6 @@ MODEL_SETTINGS = {
     "item_l2": "Textbook objectives: the pull of item vectors towards zero.",
     "nonnegative": "Textbook objectives: keep every factor at or above zero.",
 }
-SIZES = ("256MiB", "1GiB", "2GiB", "8GiB", "32GiB")
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -90,24 +85,6 @@ def metrics() -> str:
     return _table(["Metric", "Label", "Meaning"], rows)
 
 
-def sizing() -> str:
-    layout = dtype_of(Model, Variant(Settings().factors, True))
-
-    def row(size: str) -> list[str]:
-        caps = row_caps(layout, parse_bytes(size))
-        counts = caps["users.rows"], caps["tastes"], caps["history"] * CHUNK_EVENTS, caps["items.rows"]
-        return [_code(size), *(f"{float(f'{count:.2g}'):,.0f}" for count in counts)]
-
-    header = [
-        "`max_memory`",
-        "Users and aliases",
-        "With a long-term vector or features",
-        "Events in histories",
-        "Items",
-    ]
-    return _table(header, map(row, SIZES))
-
-
 def columns() -> str:
     return _table(
         ["Field", "Column names"], ((_code(field), ", ".join(names)) for field, names in USUAL_COLUMNS.items())
@@ -136,5 +113,5 @@ def rejections() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (flags, model_settings, metrics, sizing, columns, type_names, trackers, rejections)
+    make.__name__: make for make in (flags, model_settings, metrics, columns, type_names, trackers, rejections)
 }

@@ -1,6 +1,8 @@
 """An engine together with the checkpoint that it came from or was last saved as."""
 
 import itertools
+import os
+import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,12 +15,21 @@ from recsys_stream.errors import CheckpointError, SettingsError
 from recsys_stream.machine import default_max_memory
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.settings import Settings
+from recsys_stream.model.storage import budget, migrations
+from recsys_stream.model.storage.memory import reserve
+from recsys_stream.model.storage.table import as_bytes
 from recsys_stream.store import snapshot
 from recsys_stream.store.backup import RESTORED
 from recsys_stream.store.base import Store
 from recsys_stream.store.checkpoints import PieceMissingError, read_segments, read_whole
-from recsys_stream.store.format import REMEDY, Manifest, Segment
+from recsys_stream.store.format import FORMAT, REMEDY, Branch, Manifest, Segment
 from recsys_stream.store.snapshot import Contents, layout_of
+
+KEPT_BRANCHES = 100
+
+
+def stored_settings(manifest: Manifest) -> Settings:
+    return Settings().changed(manifest.settings["model"])
 
 
 @dataclass
@@ -26,6 +37,7 @@ class PersistentModel:
     engine: Engine
     manifest: Manifest | None = None
     positions: dict[str, dict[str, Any]] = field(default_factory=dict)  # replaced, never changed in place
+    _copy: str = field(default_factory=lambda: secrets.token_hex(6))
 
     @classmethod
     def new(cls, changes: Mapping[str, Any]) -> Self:
@@ -37,24 +49,39 @@ class PersistentModel:
         """The stored model, with `changes` to its settings. A daemon may be writing meanwhile."""
 
         def read(manifest: Manifest) -> PersistentModel:
-            settings = Settings().changed(manifest.settings["model"]).reopened(changes)
-            loaded = cls(Engine(settings, manifest.settings["caps"]))
+            stored, rows = stored_settings(manifest), {name: array.rows for name, array in manifest.arrays.items()}
+            loaded = cls(Engine(stored.reopened(changes), manifest.settings["caps"], rows))
             loaded.engine.id = manifest.model
-            loaded._check_fit(manifest, str(store))
-            loaded._take_over(manifest, read_segments(store, manifest.generations))
+            loaded._read(store, manifest)
+            loaded._check_fit(stored, f"the model in {store}")
             return loaded
 
         return read_whole(store, read)
 
+    def with_settings(self, changes: Mapping[str, Any]) -> "PersistentModel":
+        """A copy with `changes` to its settings. Nothing may be learning."""
+        ours, arrays = self.engine, self.engine.state.arrays()
+        engine = Engine(
+            ours.settings.reopened(changes), ours.state.caps, {name: len(rows) for name, rows in arrays.items()}
+        )
+        engine.id, engine.notes = ours.id, ours.notes
+        for name, rows in arrays.items():
+            as_bytes(engine.state.room_for(name))[: len(rows)] = as_bytes(rows)
+        _index_all(engine)
+        with ours.lock:
+            unsaved = ours.state.take_unsaved()
+            for each in (ours, engine):
+                each.state.mark_unsaved(unsaved)
+        copy = PersistentModel(engine, self.manifest, self.positions)
+        copy._check_fit(ours.settings, "the model")
+        return copy
+
     def follow(self, store: Store, newer: Manifest) -> bool:
         """Become `newer`, a checkpoint of the same model, unless that takes a new load."""
-        ours = self.manifest
-        if ours is None:
+        ours, state = self.manifest, self.engine.state
+        if ours is None or stored_settings(newer) != self.engine.settings or not self._has_room_for(newer):
             return False
-        self._check_fit(newer, str(store))
-        if any(array.rows < ours.arrays[name].rows for name, array in newer.arrays.items()):
-            return False
-        arrays = {name: self.engine.state.room_for(name)[: array.rows] for name, array in newer.arrays.items()}
+        arrays = {name: state.room_for(name)[: array.rows] for name, array in newer.arrays.items()}
         generations = itertools.takewhile(lambda each: each.id != ours.head, reversed(newer.generations))
         try:
             # Read first, so that an outage cannot leave the model half updated.
@@ -62,17 +89,17 @@ class PersistentModel:
         except PieceMissingError:
             return False
         with self.engine.lock:
-            self._take_over(newer, segments)
+            for name in state.caps:
+                if len(arrays[name]) < len(state.rows(name)):
+                    state.truncate(name, len(arrays[name]))
+            for name, replaced in _apply(segments, arrays).items():
+                state.reindex(name, np.flatnonzero(replaced))
+            self._take_over(newer)
         return True
 
     def descends_from(self, stored: Manifest) -> bool:
         """Whether `stored` is this model as it was last saved, or as it was before that."""
-        ours = self.manifest
-        return (
-            ours is not None
-            and stored.model == ours.model
-            and (stored.head == ours.head or stored.sequence < ours.sequence)
-        )
+        return self.manifest is not None and self.manifest.descends_from(stored)
 
     def next_sequence(self) -> int:
         return self.manifest.sequence + 1 if self.manifest else 1
@@ -80,35 +107,71 @@ class PersistentModel:
     def contents(self) -> Contents:
         """For the next snapshot. Hold the engine's lock. The positions are right only between two batches."""
         engine, state = self.engine, self.engine.state
-        return Contents(
-            engine.id, state.arrays(), state.take_unsaved(), engine.description(), engine.summary(), self.positions
-        )
+        lineage, writer = self.manifest.lineage if self.manifest else [], f"{self._copy}-{os.getpid()}"
+        if not lineage or lineage[-1].writer != writer:
+            lineage = [*lineage[1 - KEPT_BRANCHES :], Branch(writer, self.next_sequence())]
+        arrays, unsaved = state.arrays(), state.take_unsaved()
+        return Contents(engine.id, arrays, unsaved, engine.description(), engine.summary(), self.positions, lineage)
 
-    def _check_fit(self, manifest: Manifest, store: str) -> None:
+    def _has_room_for(self, manifest: Manifest) -> bool:
+        """Whether its arrays can be applied to ours as they are."""
         state = self.engine.state
         layouts = {name: layout_of(rows.dtype) for name, rows in state.arrays().items()}
-        if layouts != {name: array.layout for name, array in manifest.arrays.items()}:
-            raise CheckpointError(
-                f"the checkpoint in {store} was not written by a release that this one knows; {REMEDY}"
-            )
-        for name, array in manifest.arrays.items():
-            if array.rows > len(state.room_for(name)):
-                needed = array.rows / len(state.room_for(name)) * int(self.engine.settings.max_memory or 0)
-                raise SettingsError(
-                    f"the model in {store} does not fit max_memory; it needs about {needed / 1e6:.0f}MB"
-                )
+        return (
+            manifest.format == FORMAT
+            and layouts == {name: array.layout for name, array in manifest.arrays.items()}
+            and manifest.settings["caps"] == self.engine.description()["caps"]
+            and all(array.rows <= len(state.room_for(name)) for name, array in manifest.arrays.items())
+        )
 
-    def _take_over(self, manifest: Manifest, segments: Iterable[Segment]) -> None:
+    def _read(self, store: Store, manifest: Manifest) -> None:
         state = self.engine.state
-        replaced: dict[str, NDArray[np.bool_]] = {}
-        for segment in segments:
-            if segment.array not in replaced:
-                replaced[segment.array] = np.zeros(manifest.arrays[segment.array].rows, np.bool_)
-            replaced[segment.array][snapshot.apply(segment, state.room_for(segment.array))] = True
-        for name, rows in replaced.items():
-            state.reindex(name, np.flatnonzero(rows))
+        today, frozen = state.arrays(), migrations.FROZEN_LAYOUTS.get(manifest.format)
+        described = frozen(state.variant) if frozen else {}
+        outdated: dict[str, NDArray[Any]] = {}
+        for name, array in manifest.arrays.items():
+            if name not in today or layout_of(today[name].dtype) != array.layout:
+                layout = np.lib.format.descr_to_dtype(array.fields) if array.fields else described.get(name)
+                if layout is None or layout_of(layout) != array.layout:
+                    raise CheckpointError(
+                        f"the checkpoint in {store} was not written by a release that this one knows; {REMEDY}"
+                    )
+                outdated[name] = reserve(array.rows, layout)
+        in_place = {
+            name: state.room_for(name)[: array.rows] for name, array in manifest.arrays.items() if name not in outdated
+        }
+        _apply(read_segments(store, manifest.generations), in_place | outdated)
+        migrations.migrate(state, manifest.format, outdated)
+        _index_all(self.engine)
+        self._take_over(manifest)
+
+    def _check_fit(self, before: Settings, subject: str) -> None:
+        """A model always opens under the cap that it had. A lower one must not cost it anything."""
+        memory, used = self.engine.state.max_memory, self.engine.summary()["memory_used"]
+        room = budget.room_for_events(memory)
+        if memory < int(before.max_memory or 0) and used > room:
+            raise SettingsError(
+                f"{subject} does not fit max_memory; it needs about {used * memory // room // 10**6 + 1}MB"
+            )
+
+    def _take_over(self, manifest: Manifest) -> None:
         self.engine.sketch_is_current = False
         self.engine.notes = manifest.settings["notes"] | {
             name: note for name, note in self.engine.notes.items() if name != RESTORED
         }
         self.manifest, self.positions = manifest, manifest.positions
+
+
+def _apply(segments: Iterable[Segment], arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.bool_]]:
+    """Returns which rows were replaced."""
+    replaced: dict[str, NDArray[np.bool_]] = {}
+    for segment in segments:
+        if segment.array not in replaced:
+            replaced[segment.array] = np.zeros(len(arrays[segment.array]), np.bool_)
+        replaced[segment.array][snapshot.apply(segment, arrays[segment.array])] = True
+    return replaced
+
+
+def _index_all(engine: Engine) -> None:
+    for name in engine.state.caps:
+        engine.state.reindex(name, np.arange(len(engine.state.rows(name))))

@@ -148,14 +148,17 @@ class Questions:
                 lists.open_request(engine.reader, Asker(subject, [], []), None, TIMELINE_EVENTS)
                 cosines, overlaps = matrix.similar_users(*matrix.own_entries(engine.reader))
                 return self._best_users(matrix.still_there(engine.reader, cosines, of_users=True), overlaps, account, n)
-            own, generations = _directions(engine, np.array([row], np.intp))[0], engine.users.generations()
+            own, generations = (
+                _directions(engine, np.array([row], np.intp))[0],
+                engine.users.generations(slice(engine.users.extent())),
+            )
         cosines = np.full(len(generations), np.nan, np.float32)
         for first in range(0, len(generations), _ROWS_PER_TURN):
             with engine.lock:
                 rows = engine.accounts(np.arange(first, min(first + _ROWS_PER_TURN, len(generations))))
                 cosines[rows] = _directions(engine, rows) @ own
         with engine.lock:
-            cosines[engine.users.generations()[: len(generations)] != generations] = np.nan
+            cosines[engine.users.generations(slice(len(generations))) != generations] = np.nan
             return self._best_users(cosines, np.zeros_like(cosines), account, n)
 
     def predict(self, user: Id, item: Id, context: Mapping[str, Any] | None = None) -> float:
@@ -198,10 +201,14 @@ class Questions:
             return descriptions.item_report(self.engine.reader, id_bytes(item))
 
     def knows(self, user: Id) -> bool:
-        """Whether a user has any event or feature, and so gets more than a guest's list."""
+        """Whether a user has any event or feature."""
         with self.engine.lock:
-            lists.open_request(self.engine.reader, Asker(id_bytes(user), [], []), None)
-            return not queries.is_guest(self.engine.reader.request.subject)
+            reader = self.engine.reader
+            lists.open_request(reader, Asker(id_bytes(user), [], []), None)
+            if not queries.is_guest(reader.request.subject):
+                return True
+            account = descriptions.ring_of(reader, reader.users.find_one(id_bytes(user)))[0]
+            return bool(descriptions.learned_features(reader, True, account))
 
     def search_items(self, text: str, n: int = 20) -> list[Scored]:
         """The most popular items whose title or id holds all of these words. It reads the whole catalogue."""
@@ -218,7 +225,7 @@ class Questions:
             return descriptions.titles(self.engine.reader, self.engine.items.find(ids))
 
     def status(self) -> dict[str, int]:
-        """Counts of events learned, rejected and ignored, and of users and items."""
+        """Counts of events, users and items, the memory in use, and what its cap has evicted."""
         return self.engine.summary()
 
     def _list(self, method: Method, filters: Filters, n: int) -> list[Scored]:

@@ -13,6 +13,7 @@ from recsys_stream.errors import CheckpointError, InputError, RejectedEventsWarn
 from recsys_stream.events.batch import Batch
 from recsys_stream.events.messages import from_dicts
 from recsys_stream.events.tables import COLUMNS, check_columns, from_table
+from recsys_stream.evictions import EvictionLog
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.questions import Questions
 from recsys_stream.scored import checked_count
@@ -41,7 +42,7 @@ class Recommender(Questions):
 
     def _adopt(self, persistent: PersistentModel) -> None:
         super().__init__(persistent.engine)
-        self._persistent = persistent
+        self._persistent, self._evictions = persistent, EvictionLog(persistent.engine)
 
     @classmethod
     def over(cls, persistent: PersistentModel) -> Self:
@@ -97,6 +98,7 @@ class Recommender(Questions):
                 kept.append(batch)
         for batch in kept * (passes - 1):
             engine.learn(batch, rehearsal=True)
+        self._evictions.report()
         if reasons:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
             warnings.warn(f"events were rejected ({counts}), first {first_fault}", RejectedEventsWarning, stacklevel=2)

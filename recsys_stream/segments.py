@@ -181,7 +181,7 @@ def _typical_items(people: _Population, members: RowNumbers, leaning: Floats) ->
             rows = lists.for_leaning(engine.reader, leaning, SHOWN)
         else:
             members = engine.items.live(members)
-            rows = members[np.argsort(-engine.state.rows("items.rows")["popularity"][members], kind="stable")[:SHOWN]]
+            rows = members[np.argsort(-engine.items.rows["popularity"][members], kind="stable")[:SHOWN]]
         return [item.decode() for item in engine.items.spell(rows)]
 
 

@@ -1,6 +1,7 @@
 """The model as Python sees it."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -17,32 +18,36 @@ from recsys_stream.model.learning.profile import FIRST_BLEND
 from recsys_stream.model.learning.workspace import Workspace, workspace_caps
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.signals import PRIOR
-from recsys_stream.model.records import Variant, dtype_of
+from recsys_stream.model.records import Variant
 from recsys_stream.model.serving import sketch
 from recsys_stream.model.serving.workspace import ModelReader
 from recsys_stream.model.settings import Settings
-from recsys_stream.model.storage.capacity import row_caps
-from recsys_stream.model.storage.layout import HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED, Model
+from recsys_stream.model.storage import budget, compaction, outbox
+from recsys_stream.model.storage.capacity import BOUNDED, row_caps
+from recsys_stream.model.storage.layout import HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED
 from recsys_stream.model.storage.memory import Memory
-from recsys_stream.model.storage.names import PublishedNames
+from recsys_stream.model.storage.names import NO_ROWS, PublishedNames
 from recsys_stream.model.storage.ranker_records import LOGGED
 from recsys_stream.model.storage.registry import RowNumbers
 from recsys_stream.model.storage.rows import ALIAS, UNAVAILABLE
 from recsys_stream.model.storage.state import State
+from recsys_stream.model.storage.table import free_links
 
 OBJECTIVES = {"softmax": SOFTMAX, "logistic": LOGISTIC, "squared": SQUARED, "ratings": RATED}
+EVICTED = ("visitors", "passing_items", "history_events", "descriptions", "customers", "items")
 _BLOCKS_PER_TURN = 256
 
 
 class Engine:
     """One thread learns. Others read inside `with engine.lock:`, as must all who call a method but `learn`."""
 
-    def __init__(self, settings: Settings, stored_caps: dict[str, int] | None = None) -> None:
-        """`settings.max_memory` is a number of bytes by now."""
+    def __init__(self, settings: Settings, caps: Mapping[str, int] = {}, rows: Mapping[str, int] = {}) -> None:
+        """`settings.max_memory` is a number of bytes by now. A stored model brings its tables' `caps` and `rows`."""
         self.settings, self.codes = settings, settings.type_codes()
         self.id = secrets.token_hex(8)
         variant = Variant(settings.factors, settings.objective == "softmax")
-        self.state = State(variant, row_caps(dtype_of(Model, variant), int(settings.max_memory or 0), stored_caps))
+        memory = int(settings.max_memory or 0)
+        self.state = State(variant, memory, row_caps(variant, memory, caps, rows))
         self.model, self.dim = self.state.model, self.state.dim
         self.users, self.items = PublishedNames(self.state, "user"), PublishedNames(self.state, "item")
         self.reader = ModelReader(self.state)
@@ -65,7 +70,7 @@ class Engine:
         compiled.objective = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):
             setattr(compiled, name, parse_seconds(getattr(settings, name), name))
-        for name in ("factors", "replay", "seed", "negatives", "nonnegative"):
+        for name in ("factors", "replay", "max_memory", "seed", "negatives", "nonnegative"):
             setattr(compiled, name, getattr(settings, name))
         for name, value in settings.tuning().items():
             setattr(compiled, name, value)
@@ -81,6 +86,15 @@ class Engine:
             with self.lock:
                 self.sketch_is_current = False
                 done = kernel(self.model, self._workspace.root, rows, batch.facts, batch.text, done, self.lock.pause)
+            if self._workspace.root.must_compact:
+                self._compact()
+
+    def _compact(self) -> None:
+        self._workspace.root.must_compact = False
+        for name in compaction.wasteful_pools(self.state):
+            with self.lock:
+                self.sketch_is_current = False
+                compaction.compact(self.state, name)
 
     def update_sketch(self) -> None:
         """Call before a search of the whole catalogue."""
@@ -104,6 +118,9 @@ class Engine:
         """The kernels that learn, with an empty batch."""
         for kernel in (ingest.learn_interactions, ingest.learn_catalogue):
             kernel(self.model, self._workspace.root, nothing.rows, nothing.facts, nothing.text, 0, self.lock.pause)
+        compaction.flag_free_rows(free_links(self.users.rows), 0, np.zeros(0, np.bool_))
+        outbox.enqueue_all(self.model.user_outbox, NO_ROWS)
+        self.summary()
 
     @property
     def learned_until(self) -> int:
@@ -113,17 +130,20 @@ class Engine:
         """May be called at any time."""
         counts = self.model.counts
         totals = {f"events_{name}": getattr(counts, name) for name in ("learned", "rejected", "ignored")}
-        return totals | {"users": len(self.users), "items": len(self.items)}
+        totals |= {"users": len(self.users), "items": len(self.items)}
+        totals |= {"memory_used": budget.memory_used(self.model), "max_memory": self.state.max_memory}
+        return totals | {f"evicted_{kind}": getattr(self.model.evicted, kind) for kind in EVICTED}
 
     def description(self) -> dict[str, Any]:
         """What it takes to make an engine that a checkpoint of this one fits."""
-        return {"model": msgspec.to_builtins(self.settings), "caps": self.state.caps, "notes": self.notes}
+        caps = {name: rows for name, rows in self.state.caps.items() if name in BOUNDED}
+        return {"model": msgspec.to_builtins(self.settings), "caps": caps, "notes": self.notes}
 
     def user_vectors(self, rows: RowNumbers) -> Floats:
         return self.reader.user_vectors(rows)
 
     def item_vectors(self, rows: RowNumbers) -> Floats:
-        items, vectors = self.state.rows(self.items.table), np.empty((len(rows), self.dim), np.float32)
+        items, vectors = self.items.rows, np.empty((len(rows), self.dim), np.float32)
         factors = self.settings.factors
         vectors[:, :factors] = items["vector"][rows, :factors]
         popularity, bias = items["popularity"][rows].astype(np.float32), items["bias"][rows]
@@ -133,9 +153,9 @@ class Engine:
         return vectors
 
     def unavailable(self, rows: RowNumbers) -> NDArray[np.bool_]:
-        return np.asarray(self.state.rows(self.items.table)["flags"][rows] & UNAVAILABLE != 0)
+        return np.asarray(self.items.rows["flags"][rows] & UNAVAILABLE != 0)
 
     def accounts(self, users: RowNumbers) -> RowNumbers:
         """Those of the rows that are live and no alias."""
         users = self.users.live(users)
-        return np.compress(self.state.rows(self.users.table)["flags"][users] & ALIAS == 0, users)
+        return np.compress(self.users.rows["flags"][users] & ALIAS == 0, users)

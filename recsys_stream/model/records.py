@@ -94,8 +94,11 @@ def is_a(kind: Any, base: type) -> bool:
 
 @functools.cache
 def dtype_of(kind: Any, variant: Variant) -> np.dtype[Any]:
-    """Vectors and large parts start on cache lines."""
-    formats = {field.name: _format(field, variant) for field in fields_of(kind, variant)}
+    return aligned({field.name: _format(field, variant) for field in fields_of(kind, variant)})
+
+
+def aligned(formats: dict[str, np.dtype[Any]]) -> np.dtype[Any]:
+    """A record type whose vectors and large parts start on cache lines."""
     offsets, end, widest = [], 0, 1
     for each in formats.values():
         alignment = CACHE_LINE if each.itemsize >= CACHE_LINE and each.base != np.int64 else each.alignment

@@ -1,5 +1,6 @@
 """The bytes of a checkpoint: a manifest, and pieces that hold rows of named arrays. See docs/checkpoints.md."""
 
+import itertools
 from typing import Any, Self
 
 import crc32c
@@ -7,7 +8,7 @@ import msgspec
 
 from recsys_stream.errors import CheckpointError
 
-FORMAT = 1
+FORMAT = 2
 PIECE_BYTES = 1_040_000  # with its framing just under 1 MiB, above which Redis would allocate a quarter more
 REMEDY = "restore a backup, or learn anew under another --prefix"
 
@@ -31,6 +32,14 @@ class Generation(msgspec.Struct, array_like=True, frozen=True):
 class Array(msgspec.Struct, frozen=True):
     layout: str  # a digest of the rows' fields
     rows: int
+    fields: Any = None  # as numpy describes them; not in format 1
+
+
+class Branch(msgspec.Struct, array_like=True, frozen=True):
+    """A run of checkpoints by one copy of the model."""
+
+    writer: str
+    first: int  # sequence number
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -43,17 +52,27 @@ class Manifest(msgspec.Struct, frozen=True):
     settings: dict[str, Any]
     summary: dict[str, int]
     positions: dict[str, dict[str, Any]]
+    lineage: list[Branch] = []  # the latest that led here, oldest first
+    format: int = 1  # a copy keeps it
 
     @property
     def head(self) -> str:
         return self.generations[-1].id
+
+    def descends_from(self, other: "Manifest") -> bool:
+        """Whether `other` is this checkpoint, or an earlier state of the model on the way to it."""
+        if other.model != self.model or other.head == self.head:
+            return other.model == self.model
+        writer = other.lineage[-1].writer if other.lineage else ""
+        branches = itertools.pairwise([Branch("", 0), *self.lineage, Branch("", self.sequence)])
+        return any(run.writer == writer and run.first <= other.sequence < then.first for run, then in branches)
 
     def piece_names(self) -> set[str]:
         return {name for generation in self.generations for name in generation.piece_names()}
 
     def encode(self) -> bytes:
         body = msgspec.json.encode(self)
-        return msgspec.json.encode(_Envelope(FORMAT, crc32c.crc32c(body), msgspec.Raw(body)))
+        return msgspec.json.encode(_Envelope(self.format, crc32c.crc32c(body), msgspec.Raw(body)))
 
     @classmethod
     def decode(cls, encoded: bytes, store: str) -> Self:

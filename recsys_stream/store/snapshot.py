@@ -4,6 +4,7 @@ The slice is at least as large as the changes, so a lap of it bounds what a rest
 nothing is ever compacted.
 """
 
+import functools
 import hashlib
 import secrets
 import time
@@ -14,7 +15,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.store.format import PIECE_BYTES, Array, Cursor, Generation, Manifest, Segment, encode_piece
+from recsys_stream.store.format import (
+    FORMAT,
+    PIECE_BYTES,
+    Array,
+    Branch,
+    Cursor,
+    Generation,
+    Manifest,
+    Segment,
+    encode_piece,
+)
 
 LAP_SECONDS = 20 * 60
 _NUMBER = np.dtype("<u4")
@@ -32,6 +43,7 @@ class Contents:
     settings: dict[str, Any]
     summary: dict[str, int]
     positions: dict[str, dict[str, Any]]
+    lineage: Sequence[Branch] = ()
 
     @property
     def changed_bytes(self) -> int:
@@ -44,6 +56,12 @@ class Snapshot:
     def __init__(self, contents: Contents, previous: Manifest | None, sequence: int, rolls: bool = True) -> None:
         """With no `previous` manifest, it holds everything. Unless it `rolls`, it holds the changes alone."""
         self.contents = contents
+        arrays = {
+            name: Array(layout_of(rows.dtype), len(rows), _fields_of(rows.dtype))
+            for name, rows in contents.arrays.items()
+        }
+        if previous and not _can_build_on(previous, arrays):
+            previous, rolls = None, True
         now = int(time.time() * 1000)
         start = previous.cursor if previous else (0, 0, 0)
         lap_share = (now - previous.written_at) / 1000 / LAP_SECONDS if previous else 1.0
@@ -57,7 +75,6 @@ class Snapshot:
         generations = [*(previous.generations if previous else []), self._generation]
         a_lap_ago = (end[0] - 1, *end[1:])
         oldest_needed = max(number for number, generation in enumerate(generations) if generation.start <= a_lap_ago)
-        arrays = {name: Array(layout_of(rows.dtype), len(rows)) for name, rows in contents.arrays.items()}
         self.manifest = Manifest(
             contents.model,
             sequence,
@@ -68,6 +85,8 @@ class Snapshot:
             contents.settings,
             contents.summary,
             contents.positions,
+            list(contents.lineage),
+            FORMAT,
         )
 
     def copy(self) -> None:
@@ -81,6 +100,20 @@ class Snapshot:
         return ([_segment(name, self.contents.arrays[name], rows) for name, rows in parts] for parts in self._plan)
 
 
+def _can_build_on(previous: Manifest, arrays: Mapping[str, Array]) -> bool:
+    """Not after an upgrade, and not once an array has shrunk: earlier generations would bring its rows back."""
+    if previous.format != FORMAT or list(previous.arrays) != list(arrays):
+        return False
+    pairs = zip(previous.arrays.values(), arrays.values(), strict=True)
+    return all(then.layout == now.layout and then.rows <= now.rows for then, now in pairs)
+
+
+@functools.cache
+def _fields_of(dtype: np.dtype[Any]) -> Any:
+    return np.lib.format.dtype_to_descr(dtype)
+
+
+@functools.cache
 def layout_of(dtype: np.dtype[Any]) -> str:
     return hashlib.sha256(repr(dtype.descr).encode()).hexdigest()[:12]
 

@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import msgpack
 from numpy.typing import NDArray
 
-from recsys_stream.store.format import FORMAT
 from recsys_stream.store.redis import RedisStore, fenced
 from recsys_stream.store.transactions import Commands
 
+KEYS_FORMAT = 1  # of what readers see; checkpoints have a number of their own
 # Lua's `unpack` fails near 8,000 values, and Redis serves nobody else while a script or a transaction runs.
 KEYS_PER_WRITE = 1000
 FEED_ENTRIES = 2000
@@ -92,7 +92,7 @@ class VectorWriter:
 
     def begin(self, epoch: str, dim: int) -> None:
         # A new `feed` makes readers load their copy anew, since Redis may have lost changes that they saw.
-        self._write_meta(format=FORMAT, dim=dim, epoch=epoch, feed=secrets.token_hex(8))
+        self._write_meta(format=KEYS_FORMAT, dim=dim, epoch=epoch, feed=secrets.token_hex(8))
 
     def is_intact(self) -> bool:
         """Whether Redis still holds what was written: it may have been flushed, or failed over."""

@@ -9,7 +9,7 @@ from recsys_stream.model.records import F8, I8, Flag, I8s, Record
 from recsys_stream.model.storage import row_sets
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.row_sets import RowSet
-from recsys_stream.model.storage.rows import UNAVAILABLE, Token
+from recsys_stream.model.storage.rows import DESCRIPTION_LOST, UNAVAILABLE, Token
 from recsys_stream.model.storage.table import Table, at
 
 MOST_CLAUSES, MOST_CLAUSE_VALUES = 32, 2000
@@ -36,7 +36,7 @@ def allows(model: Model, rules: Eligibility, row: int) -> bool:
     item = at(model.items.rows, row)
     if not item.name.size or item.flags & UNAVAILABLE or row_sets.holds(rules.barred, row):
         return False
-    return not rules.count or _meets_conditions(model, rules, row)
+    return not rules.count or (not item.flags & DESCRIPTION_LOST and _meets_conditions(model, rules, row))
 
 
 @routine

@@ -2,11 +2,13 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from recsys_stream.jit import routine, step
 from recsys_stream.model.numeric.simd import first_lane_of
 from recsys_stream.model.records import I8, I4s, Record, U1s
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.rows import AUDIENCE_WORDS, CHUNK_EVENTS, IN_BASKET, User
+from recsys_stream.model.storage.rows import CHUNK_EVENTS, IN_BASKET, User
 from recsys_stream.model.storage.table import allocate, at, edit, edit_beside, prefetch, release_chain
 
 HISTORY_EVENTS = 2000  # kept at least, per user
@@ -64,12 +66,28 @@ def _write(model: Model, user: User, item: int, time: int, kind: int, rating: in
     chunk.time[slot], chunk.kind[slot], chunk.rating[slot] = time, kind, rating
     user.events += 1
     if user.events % TRIM_EVERY == 0 and user.events > HISTORY_EVENTS:
-        last = user.history
-        for _ in range(HISTORY_EVENTS // CHUNK_EVENTS - 1):
-            last = at(model.history, last).next
+        trim(model, user, HISTORY_EVENTS // CHUNK_EVENTS)
+        user.events = min(user.events, _MOST_COUNTED)
+
+
+@step
+def count_chunks(model: Model, user: User) -> int:
+    count, number = 0, user.history
+    while number:
+        count, number = count + 1, at(model.history, number).next
+    return count
+
+
+@routine
+def trim(model: Model, user: User, chunks: int) -> int:
+    """Keep so many of the newest chunks, and at least one. Returns how many events went."""
+    last, held = user.history, model.history.extent.live
+    for _ in range(chunks - 1):
+        last = at(model.history, last).next
+    if at(model.history, last).next:
         release_chain(model.history, at(model.history, last).next)
         edit(model.history, last).next = 0
-        user.events = min(user.events, _MOST_COUNTED)
+    return (held - model.history.extent.live) * CHUNK_EVENTS
 
 
 @routine
@@ -148,21 +166,22 @@ def _read_from(model: Model, number: int, filled: int, timeline: Timeline, most:
 
 
 @step
-def _audience_bit(user: int) -> tuple[int, int]:
-    return user >> 6 & (AUDIENCE_WORDS - 1), 1 << (user & 63)
+def _audience_bit(model: Model, user: int) -> tuple[int, int]:
+    bit = np.int64(at(model.users.rows, user).audience_bit)
+    return int(bit >> 6), int(1 << (bit & 63))
 
 
 @step
 def join_audience(model: Model, user: int, item: int) -> None:
     """Call for each item that enters a user's history."""
-    word, bit = _audience_bit(user)
+    word, bit = _audience_bit(model, user)
     edit_beside(model.activity, item).audience[word] |= bit
 
 
 @step
 def last_date_of(model: Model, user: int, item: int, most: int) -> int:
     """When the user last had the item, among about their `most` newest events. NEVER if they did not."""
-    word, bit = _audience_bit(user)
+    word, bit = _audience_bit(model, user)
     if not at(model.activity, item).audience[word] & bit:  # most items have few users, and this saves the walk
         return NEVER
     number, generation = at(model.users.rows, user).history, at(model.items.rows, item).generation

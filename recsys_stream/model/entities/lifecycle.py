@@ -1,7 +1,5 @@
 """Adding, touching and removing users and items, with all that hangs on them."""
 
-from typing import Any
-
 from recsys_stream.events.batch import Row
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CLICK
@@ -10,11 +8,20 @@ from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import fields
 from recsys_stream.model.entities.clock import time_of
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, UNSEEN
-from recsys_stream.model.storage import outbox, recent_keys, registry
+from recsys_stream.model.storage import bloom, outbox, recent_keys, registry
 from recsys_stream.model.storage.layout import SOFTMAX, Model, by_objective
-from recsys_stream.model.storage.registry import Entry, Registry
-from recsys_stream.model.storage.rows import ALIAS, DESCRIBED, UNAVAILABLE, WAS_DELETED, Item, User
-from recsys_stream.model.storage.table import Table, at, clear, edit, release, release_chain
+from recsys_stream.model.storage.rows import (
+    ALIAS,
+    AUDIENCE_BITS,
+    DESCRIPTION_LOST,
+    HAS_FEATURES,
+    REGULAR,
+    UNAVAILABLE,
+    WAS_DELETED,
+    Item,
+    User,
+)
+from recsys_stream.model.storage.table import at, clear, edit, release, release_chain
 
 # Why an item with no row may not simply come back.
 DELETED, RETIRED_UNAVAILABLE = 1, 2
@@ -51,6 +58,7 @@ def add_user(model: Model, hashed: int, text: Bytes, start: int, size: int) -> i
     number = registry.add(model.users, hashed, text, start, size)
     user = edit(model.users.rows, number)
     user.first_seen, user.flags = model.clock.now, WAS_DELETED if recent_keys.recall(model.deleted_users, hashed) else 0
+    user.audience_bit = number % AUDIENCE_BITS
     outbox.note_arrival(model.user_outbox, number)
     return number
 
@@ -65,22 +73,24 @@ def add_item(model: Model, row: Row, text: Bytes) -> int:
     if absence:
         item.flags = UNAVAILABLE if absence == RETIRED_UNAVAILABLE else 0
         recent_keys.forget(model.absent_items, row.item_hash)
+    if bloom.may_hold(model.lost_descriptions, row.item_hash):
+        item.flags |= DESCRIPTION_LOST
     outbox.note_arrival(model.item_outbox, number)
     return number
 
 
 @step
-def touch(model: Model, ids: Registry[Entry], number: int) -> Entry:
-    entry = edit(ids.rows, number)
+def _touch(model: Model, entry: User | Item) -> None:
     model.counts.touches += 1
     entry.touched, entry.seen = model.counts.touches, model.clock.now
-    return entry
 
 
 @step
 def touch_item(model: Model, number: int) -> Item:
+    item = edit(model.items.rows, number)
     outbox.enqueue(model.item_outbox, number)
-    return touch(model, model.items, number)
+    _touch(model, item)
+    return item
 
 
 @step
@@ -88,8 +98,8 @@ def touch_user(model: Model, named: int) -> int:
     """Returns the account, whose vector now changes under all of its ids."""
     account = member = account_of(model, named)
     if account != named:
-        touch(model, model.users, named)
-    touch(model, model.users, account)
+        _touch(model, edit(model.users.rows, named))
+    _touch(model, edit(model.users.rows, account))
     while member:
         outbox.enqueue(model.user_outbox, member)
         member = at(model.users.rows, member).linked
@@ -109,11 +119,20 @@ def unlink(model: Model, alias: int) -> None:
 
 
 @routine
-def drop_taste(model: Model, user: User) -> None:
+def drop_profile(model: Model, user: User) -> None:
+    """Their description and their own vector."""
+    fields.drop_description(model.user_facts, user)
     if user.taste:
-        fields.drop_all(model.user_facts, int(at(model.tastes, user.taste).facts))
         release(model.tastes, user.taste)
         user.taste = 0
+
+
+@routine
+def lose_user_description(model: Model, number: int) -> None:
+    user = edit(model.users.rows, number)
+    fields.drop_description(model.user_facts, user)
+    if not user.events and not user.linked:
+        user.flags &= ~REGULAR  # nothing is known of them now
 
 
 @routine
@@ -121,7 +140,7 @@ def remove_user(model: Model, number: int) -> None:
     """An account takes its aliases with it."""
     user, leaving = edit(model.users.rows, number), 0
     release_chain(model.history, user.history)
-    drop_taste(model, user)
+    drop_profile(model, user)
     while leaving != number:
         leaving = number if user.flags & ALIAS or not user.linked else user.linked
         if user.linked:
@@ -130,34 +149,45 @@ def remove_user(model: Model, number: int) -> None:
         registry.remove(model.users, leaving)
 
 
-@step
-def _clear_beside(table: Table[Any], number: int) -> None:
-    if number < table.extent.used:
-        clear(edit(table, number))
+@routine
+def drop_item_description(model: Model, item: Item) -> None:
+    """Its vector stays where its features have put it."""
+    description = at(model.item_facts.descriptions, item.description)
+    if description.feature_sum:
+        release(model.feature_sums, description.feature_sum)
+    item.bias, item.flags = item.bias - description.bias, item.flags & ~HAS_FEATURES
+    fields.drop_description(model.item_facts, item)
 
 
 @step
-def _clear_rankers_rows(model: Model, number: int) -> None:
-    held = at(model.items.rows, number).neighbours
-    if held > 0:
-        release(model.neighbours, held)
-    elif held:
-        release(model.long_neighbours, -held)
-    _clear_beside(model.traits, number)
+def lose_item_description(model: Model, number: int) -> None:
+    item = edit(model.items.rows, number)
+    drop_item_description(model, item)
+    item.flags |= DESCRIPTION_LOST
 
 
-_clear_if_ranked = by_objective(_clear_rankers_rows)
+@step
+def _release_neighbours(model: Model, item: Item) -> None:
+    if item.neighbours > 0:
+        release(model.neighbours, item.neighbours)
+    elif item.neighbours:
+        release(model.long_neighbours, -item.neighbours)
+
+
+_drop_neighbours = by_objective(_release_neighbours)
 
 
 @routine
 def remove_item(model: Model, number: int) -> None:
-    flags = at(model.items.rows, number).flags
-    if flags & UNAVAILABLE:
+    item = edit(model.items.rows, number)
+    if item.flags & UNAVAILABLE:
         recent_keys.remember(model.absent_items, registry.hash_of(model.items, number), RETIRED_UNAVAILABLE)
-    if flags & DESCRIBED:
-        fields.drop_all(model.item_facts, int(at(model.folds, number).facts))
-        clear(edit(model.folds, number))
-    _clear_beside(model.activity, number)
-    _clear_if_ranked(model, number)
+    if item.description:
+        lose_item_description(model, number)
+    if item.flags & DESCRIPTION_LOST:
+        bloom.add(model.lost_descriptions, registry.hash_of(model.items, number))
+    if number < model.activity.extent.used:
+        clear(edit(model.activity, number))
+    _drop_neighbours(model, item)
     outbox.note_departure(model.item_outbox, model.items, number)
     registry.remove(model.items, number)

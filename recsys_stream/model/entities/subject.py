@@ -8,7 +8,6 @@ from recsys_stream.model.entities.history import Timeline
 from recsys_stream.model.records import F4, F4s, Factors, Record, width
 from recsys_stream.model.storage.layout import LONG, Model
 from recsys_stream.model.storage.rows import User
-from recsys_stream.model.storage.table import at
 
 
 class Query(Record):
@@ -32,8 +31,8 @@ class Subject(Record):
 @step
 def gather_user_parts(model: Model, user: User, parts: Parts) -> None:
     parts.length = 0
-    if at(model.tastes, user.taste).facts:
-        gather_parts(model.user_facts, int(at(model.tastes, user.taste).facts), parts)
+    if user.description:
+        gather_parts(model.user_facts, int(user.description), parts)
 
 
 @step

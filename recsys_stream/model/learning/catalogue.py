@@ -1,21 +1,37 @@
 """The events that are not interactions: descriptions, links and deletions."""
 
+from typing import TypeVar
+
 from recsys_stream.events.batch import UNAVAILABLE as SAYS_UNAVAILABLE
 from recsys_stream.events.batch import UNSTATED, Row, Rows
+from recsys_stream.events.facts import TITLE
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities import fields, history, lifecycle, retirement
+from recsys_stream.model.entities import eviction, fields, history, lifecycle
 from recsys_stream.model.entities.clock import date_of
+from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.learning import features, replay
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.simd import load, store
 from recsys_stream.model.ranker import traits
-from recsys_stream.model.storage import recent_keys, registry
-from recsys_stream.model.storage.layout import SOFTMAX, Model, by_objective
-from recsys_stream.model.storage.rows import ACCOUNT, ALIAS, DESCRIBED, HAS_FEATURES, REGULAR, UNAVAILABLE
-from recsys_stream.model.storage.table import allocate, at, edit, edit_beside
+from recsys_stream.model.storage import bloom, recent_keys, registry
+from recsys_stream.model.storage.layout import SOFTMAX, FactStore, Model, by_objective
+from recsys_stream.model.storage.rows import (
+    ACCOUNT,
+    ALIAS,
+    DESCRIPTION_LOST,
+    HAS_FEATURES,
+    REGULAR,
+    UNAVAILABLE,
+    Description,
+    Item,
+    User,
+)
+from recsys_stream.model.storage.table import allocate, at, edit
+
+Described = TypeVar("Described", bound=Description)
 
 MOST_ALIASES = 32
 UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
@@ -25,43 +41,79 @@ _assign_traits = by_objective(traits.assign)
 
 
 @step
-def apply(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
+def apply(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> bool:
+    """Returns whether the tables must be compacted before the next event."""
     if row.kind == ITEM:
-        _describe_item(model, work, row, stated, text)
-    elif row.kind == DELETE_ITEM:
+        return eviction.after_description(model, 0, _describe_item(model, work, row, stated, text))
+    if row.kind == DELETE_ITEM:
         _delete_item(model, row, text)
     elif row.kind == DELETE_USER:
         _delete_user(model, row, text)
     elif lifecycle.is_erased(model, lifecycle.find_user(model, row, text), row.user_hash, row.time):
         model.counts.ignored += 1
     elif row.kind == USER:
-        _describe_user(model, work, row, stated, text)
+        return eviction.after_description(model, _describe_user(model, work, row, stated, text), 0)
     else:
         _link(model, work, row, text)
-    retirement.make_room(model)
+    return eviction.after_interaction(model)
 
 
 @routine
-def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
-    while not fields.has_room(model.item_facts, len(stated)):
-        retirement.evict_described_item(model)
-    number = lifecycle.find_item(model, row, text) or lifecycle.add_item(model, row, text)
+def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> int:
+    """Returns the item's row if it has a description."""
+    number = lifecycle.find_item(model, row, text)
+    if not number and not eviction.has_room_to_describe(model):
+        _turn_away(model, row, len(stated) > 0)
+        return 0
+    number = number or lifecycle.add_item(model, row, text)
     item = lifecycle.touch_item(model, number)
     if row.available != UNSTATED:
         item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
-    if not len(stated):
-        return
-    fold = edit_beside(model.folds, number)
-    fold.facts = fields.describe(model, model.item_facts, int(fold.facts), stated, text, work.held)
-    fold.described_at = _date_described(model, row)
-    fields.gather_parts(model.item_facts, int(fold.facts), work.item_parts)
-    had_features, has_features = item.flags & HAS_FEATURES, work.item_parts.length > 0
+    for fact in stated:
+        if not fact.role & TITLE:
+            item.flags &= ~DESCRIPTION_LOST
+    if len(stated):
+        description = _description(model.item_facts, item, number)
+        fields.describe(model, model.item_facts, int(item.description), stated, text, work.merge)
+        _take_up_features(model, number, work.item_parts)
+        for place in range(work.merge.sharers):
+            _take_up_features(model, int(work.merge.sharer[place]), work.item_parts)
+        if not description.facts:
+            lifecycle.drop_item_description(model, item)
+    return number if item.description else 0
+
+
+@step
+def _description(store: FactStore[Described], owner: User | Item, number: int) -> Described:
+    owner.description = owner.description or allocate(store.descriptions)
+    description = edit(store.descriptions, owner.description)
+    description.owner = number
+    return description
+
+
+@routine
+def _take_up_features(model: Model, number: int, parts: Parts) -> None:
+    item = edit(model.items.rows, number)
+    fields.gather_parts(model.item_facts, int(item.description), parts)
+    had_features, has_features = item.flags & HAS_FEATURES, parts.length > 0
     if has_features and not had_features and not item.squares and model.settings.objective == SOFTMAX:
         store(item.vector, load(item.vector) * UNTRAINED_SHARE)
     if has_features or had_features:
-        features.refold(model, number, work.item_parts)
+        features.refold(model, number, parts)
         _assign_traits(model, number)
-    item.flags = item.flags & ~HAS_FEATURES | DESCRIBED | (HAS_FEATURES if has_features else 0)
+    item.flags = item.flags & ~HAS_FEATURES | (HAS_FEATURES if has_features else 0)
+
+
+@routine
+def _turn_away(model: Model, row: Row, is_described: bool) -> None:
+    """A new item for which there is no room. Should an interaction bring it, it comes as this event left it."""
+    eviction.note_refusal(model)
+    if is_described:
+        bloom.add(model.lost_descriptions, row.item_hash)
+    if row.available == SAYS_UNAVAILABLE:
+        recent_keys.remember(model.absent_items, row.item_hash, lifecycle.RETIRED_UNAVAILABLE)
+    elif row.available != UNSTATED or recent_keys.recall(model.absent_items, row.item_hash) == lifecycle.DELETED:
+        recent_keys.forget(model.absent_items, row.item_hash)
 
 
 @step
@@ -75,15 +127,20 @@ def _named_user(model: Model, row: Row, text: Bytes) -> int:
 
 
 @routine
-def _describe_user(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
-    while not fields.has_room(model.user_facts, len(stated)):
-        retirement.evict_described_user(model)
-    user = edit(model.users.rows, _named_user(model, row, text))
+def _describe_user(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> int:
+    """Returns the account's row if it has a description."""
+    if not lifecycle.find_user(model, row, text) and not eviction.has_room_to_describe(model):
+        eviction.note_refusal(model)
+        return 0
+    number = _named_user(model, row, text)
+    user = edit(model.users.rows, number)
     if len(stated):
-        user.taste = user.taste or allocate(model.tastes)
-        taste = edit(model.tastes, user.taste)
-        taste.facts = fields.describe(model, model.user_facts, int(taste.facts), stated, text, work.held)
-        taste.described_at = _date_described(model, row)
+        description = _description(model.user_facts, user, number)
+        fields.describe(model, model.user_facts, int(user.description), stated, text, work.merge)
+        description.described_at = _date_described(model, row)
+        if not description.facts:
+            fields.drop_description(model.user_facts, user)
+    return number if user.description else 0
 
 
 @step
@@ -113,7 +170,10 @@ def _link(model: Model, work: Workspace, row: Row, text: Bytes) -> None:
         replay.hand_over(model, number, account)
         if not user.taste:
             user.taste, alias.taste = alias.taste, 0
-        lifecycle.drop_taste(model, alias)
+        if alias.description and not user.description:
+            user.description, alias.description = alias.description, 0
+            _description(model.user_facts, user, account)
+        lifecycle.drop_profile(model, alias)
     alias.linked, user.linked = user.linked or account, number
     alias.flags |= ALIAS | REGULAR
     user.flags |= ACCOUNT

@@ -1,4 +1,4 @@
-"""Features as a factorization machine: each has a vector, and a side's vector is the sum of its parts.
+"""Features as a factorization machine: each that is shared has a vector, and a side's vector is the sum of its parts.
 
 An item's row holds that sum, or under softmax its direction, so that a score is one dot product.
 Features are shared and keep moving, so their share is folded in again at the item's own events and by a
@@ -6,12 +6,12 @@ rolling refresh.
 """
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities.fields import Parts, gather_parts
+from recsys_stream.model.entities.fields import Parts, description_of, gather_parts
 from recsys_stream.model.entities.subject import Subject
 from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, inverse_length, load, store, unit
 from recsys_stream.model.storage.layout import RATED, SOFTMAX, Model
 from recsys_stream.model.storage.rows import HAS_FEATURES, Part
-from recsys_stream.model.storage.table import Table, at, edit
+from recsys_stream.model.storage.table import Table, allocate, at, edit
 
 REFOLD_EVERY = 4  # events
 
@@ -46,25 +46,28 @@ def user_side(model: Model, subject: Subject) -> tuple[Vector, float, float]:
 @step
 def folded(model: Model, row: int, parts: Parts) -> tuple[Vector, float, Vector, float]:
     """An item's vector and bias with its features as they are now, and the features' share of each."""
-    item, fold = at(model.items.rows, row), at(model.folds, row)
-    gather_parts(model.item_facts, int(fold.facts), parts)
+    item, description = at(model.items.rows, row), description_of(model, row)
+    earlier = load(at(model.feature_sums, description.feature_sum).vector)
+    gather_parts(model.item_facts, int(item.description), parts)
     vectors, bias, squares = add_up(model.item_facts.parts, parts)
-    own = load(item.vector) * (fold.length or f32(1)) - load(fold.vector)
+    own = load(item.vector) * (description.length or f32(1)) - earlier
     if model.settings.objective == RATED:
         bias += pairs_within(own + vectors, squares + dot(own, own))
-    return own + vectors, item.bias - fold.bias + bias, vectors, bias
+    return own + vectors, item.bias - description.bias + bias, vectors, bias
 
 
 @routine
 def refold(model: Model, row: int, parts: Parts) -> None:
     """The item's features are left in `parts`."""
-    item, fold = edit(model.items.rows, row), edit(model.folds, row)
-    vector, item.bias, share, fold.bias = folded(model, row, parts)
+    item = edit(model.items.rows, row)
+    description = edit(model.item_facts.descriptions, item.description)
+    description.feature_sum = description.feature_sum or allocate(model.feature_sums)
+    vector, item.bias, share, description.bias = folded(model, row, parts)
     if model.settings.objective == SOFTMAX:
-        fold.length = 1 / inverse_length(vector)
+        description.length = 1 / inverse_length(vector)
         vector = unit(vector)
     store(item.vector, vector)
-    store(fold.vector, share)
+    store(edit(model.feature_sums, description.feature_sum).vector, share)
 
 
 @step
@@ -76,7 +79,7 @@ def refold_if_featured(model: Model, row: int, parts: Parts) -> None:
 
 @step
 def refold_next(model: Model, parts: Parts) -> None:
-    described = model.folds.extent.used - 1
-    if described and model.counts.learned % REFOLD_EVERY == 0:
-        model.upkeep.refolded = model.upkeep.refolded % described + 1
-        refold_if_featured(model, model.upkeep.refolded, parts)
+    descriptions = model.item_facts.descriptions
+    if model.feature_sums.extent.live and model.counts.learned % REFOLD_EVERY == 0:
+        model.upkeep.refolded = model.upkeep.refolded % (descriptions.extent.used - 1) + 1
+        refold_if_featured(model, int(at(descriptions, model.upkeep.refolded).owner), parts)

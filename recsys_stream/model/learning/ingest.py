@@ -6,8 +6,8 @@ from recsys_stream.events.batch import SKIPPED, Row, Rows
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.schema import CLICK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
-from recsys_stream.jit import kernel, routine, step
-from recsys_stream.model.entities import activity, fields, history, lifecycle, ratings, retirement
+from recsys_stream.jit import kernel, step
+from recsys_stream.model.entities import activity, contexts, eviction, history, lifecycle, ratings, retirement
 from recsys_stream.model.entities.clock import DAY, advance, date_of, time_of
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs
@@ -15,13 +15,13 @@ from recsys_stream.model.learning import catalogue, features, objective, prefetc
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import recent_keys, registry
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.rows import REGULAR, Example
+from recsys_stream.model.storage.rows import ESTABLISHED, REGULAR, Example
 from recsys_stream.model.storage.table import at, clear, edit, edit_beside, is_raised
 
 REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
 
-# Each kernel works from `start` until the rows end, `pause` is raised, or a row needs another
-# kernel, and returns where it stopped. They are apart so that a program compiles only those it uses.
+# Each kernel works from `start` until the rows end, `pause` is raised, the tables must be compacted, or a row
+# needs another kernel, and returns where it stopped. They are apart so that a program compiles only those it uses.
 
 
 @kernel
@@ -35,7 +35,7 @@ def learn_interactions(
         prefetch.look_ahead(model, work.guesses, rows, number)
         if _is_news(model, row):
             _interaction(model, work, row, stated, text)
-        if is_raised(pause):
+        if is_raised(pause) or work.must_compact:
             return number + 1
     return len(rows)
 
@@ -49,8 +49,10 @@ def learn_catalogue(
         if row.kind >= CLICK:
             return number
         if _is_news(model, row):
-            catalogue.apply(model, work, row, stated[row.facts_at : row.facts_at + row.facts_size], text)
-        if is_raised(pause):
+            work.must_compact = catalogue.apply(
+                model, work, row, stated[row.facts_at : row.facts_at + row.facts_size], text
+            )
+        if is_raised(pause) or work.must_compact:
             return number + 1
     return len(rows)
 
@@ -70,8 +72,8 @@ def rehearse(model: Model, work: Workspace, rows: Rows, stated: Rows, text: Byte
                 objective.rehearse(
                     model, work, edit(model.users.rows, user), _example(model, row, user, item, work.example)
                 )
-                retirement.make_room(model)
-        if is_raised(pause):
+                work.must_compact = eviction.after_interaction(model)
+        if is_raised(pause) or work.must_compact:
             return number + 1
     return len(rows)
 
@@ -104,7 +106,7 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
     )
     item_row = item_row or lifecycle.add_item(model, row, text)
     user = at(model.users.rows, user_row)
-    lifecycle.touch_item(model, item_row)
+    item = lifecycle.touch_item(model, item_row)
     date, stamp = date_of(model.clock.latest if row.time == NO_TIME else row.time), int(np.int32(row.time))
     in_basket = user.events > 0 and (row.follows if row.time == NO_TIME else stamp == user.stamp)
     rating = ratings.note(model.ratings, row.value) if row.kind == RATING else 0
@@ -120,12 +122,15 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
     user.stamp = stamp
     if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
         user.flags |= REGULAR
+    counted = at(model.activity, item_row)
+    if row.kind in (PURCHASE, RATING) or (counted.total and counted.counted_at - counted.first_at >= DAY):
+        item.flags |= ESTABLISHED
     model.counts.learned += 1
 
     replay.replay_due(model, work)
     features.refold_next(model, work.item_parts)
     retirement.retire_idle(model)
-    retirement.make_room(model)
+    work.must_compact = eviction.after_interaction(model)
 
 
 @step
@@ -152,14 +157,4 @@ def _example(model: Model, row: Row, user: int, item: int, example: Example) -> 
 def _gather_context(model: Model, row: Row, stated: Rows, text: Bytes, parts: Parts) -> None:
     parts.length = 0
     if row.facts_size:
-        _add_context(model, stated[row.facts_at : row.facts_at + row.facts_size], text, parts)
-
-
-@routine
-def _add_context(model: Model, stated: Rows, text: Bytes, parts: Parts) -> None:
-    store = model.contexts
-    retirement.make_room_for_context(model, len(stated))
-    for fact in stated:
-        token = fields.find_token(store, fact, text) or fields.add_token(model, store, fact, text)
-        parts.row[parts.length] = lifecycle.touch(model, store.tokens, token).part
-        parts.length += 1
+        contexts.gather(model, stated[row.facts_at : row.facts_at + row.facts_size], text, parts)

@@ -51,6 +51,7 @@ def look_ahead(model: Model, guesses: Table[Guess], rows: Rows, number: int) -> 
     user = at(users.rows, guess(guesses, number + 3).user)
     prefetch_to_edit(model.history, user.history)
     prefetch_to_edit(model.tastes, user.taste)
+    prefetch_to_edit(model.item_facts.descriptions, at(items.rows, guess(guesses, number + 3).item).description)
     _load_for_objective(model, guesses, number)
 
 

@@ -10,7 +10,7 @@ Items have length 1, and serve both as targets and as context.
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import history
 from recsys_stream.model.entities.clock import DAY, draw_below, draw_share
-from recsys_stream.model.entities.fields import Parts, gather_parts
+from recsys_stream.model.entities.fields import Parts, description_of, gather_parts
 from recsys_stream.model.entities.history import TIMELINE_EVENTS, Timeline
 from recsys_stream.model.entities.popularity import APPEAL_WEIGHT
 from recsys_stream.model.entities.subject import gather_user_parts, has_features
@@ -24,7 +24,7 @@ from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import READ_EVENTS
 from recsys_stream.model.storage.rows import CONTEXT_ITEMS, HAS_FEATURES, Example, Part, User
-from recsys_stream.model.storage.table import Table, allocate, at, edit, prefetch
+from recsys_stream.model.storage.table import Pool, allocate, at, edit, prefetch
 
 ITEM_STEP, TASTE_STEP = 0.75, 0.6
 FEATURE_STEP, FEATURE_BIAS_STEP, FEATURES_EVERY = 0.3, 0.05, 2
@@ -83,8 +83,8 @@ def observe(model: Model, work: Workspace, user: User, example: Example, date: i
             neighbours.start_loading(model, paired.row[place])
     is_featured = at(model.items.rows, target).flags & HAS_FEATURES
     if is_featured:
-        prefetch(model.folds, target)
-        prefetch(model.families, traits.family_row(model, at(model.traits, target).family))
+        prefetch(model.feature_sums, description_of(model, target).feature_sum)
+        prefetch(model.families, traits.family_row(model, description_of(model, target).family))
     if trains_blend and timeline.length and at(model.items.rows, target).in_window:
         gather_user_parts(model, user, subject.user_parts)
         profile.learn_blend(model, subject, work.sampler, target, weight)
@@ -236,8 +236,8 @@ def _move_item(model: Model, row: int, gradient: Vector) -> None:
 def _move_features(model: Model, parts: Parts, query: Vector, row: int, slope: float) -> None:
     item = at(model.items.rows, row)
     if item.flags & HAS_FEATURES:
-        vector, fold = load(item.vector), at(model.folds, row)
-        gather_parts(model.item_facts, int(fold.facts), parts)
+        vector = load(item.vector)
+        gather_parts(model.item_facts, int(item.description), parts)
         gradient = (query - vector * dot(query, vector)) * slope
         for place in range(parts.length):
             part = edit(model.item_facts.parts, parts.row[place])
@@ -246,7 +246,7 @@ def _move_features(model: Model, parts: Parts, query: Vector, row: int, slope: f
 
 
 @routine
-def _move_parts(table: Table[Part], parts: Parts, gradient: Vector, rate: float) -> None:
+def _move_parts(table: Pool[Part], parts: Parts, gradient: Vector, rate: float) -> None:
     for place in range(parts.length):
         part = edit(table, parts.row[place])
         store(part.vector, stepped(part, gradient, rate))

@@ -15,18 +15,18 @@ from recsys_stream.events.schema import LOW_RATING, RATING
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import history
 from recsys_stream.model.entities.clock import draw_below
-from recsys_stream.model.entities.fields import Parts, start_vector
+from recsys_stream.model.entities.fields import Parts, description_of, start_vector
 from recsys_stream.model.entities.history import TIMELINE_EVENTS
 from recsys_stream.model.entities.lifecycle import FIRST_LENGTH
 from recsys_stream.model.entities.subject import Subject, gather_user_parts, has_features
 from recsys_stream.model.learning import features
 from recsys_stream.model.learning.workspace import Workspace
-from recsys_stream.model.numeric.sgd import Trained, step_bias, stepped
+from recsys_stream.model.numeric.sgd import Biased, step_bias, stepped
 from recsys_stream.model.numeric.simd import Vector, dot, f32, load, maximum, store
 from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import LOGISTIC, RATED, Model
 from recsys_stream.model.storage.rows import Example, Part, User
-from recsys_stream.model.storage.table import Table, allocate, at, edit, prefetch, prefetch_to_edit
+from recsys_stream.model.storage.table import Pool, allocate, at, edit, prefetch, prefetch_to_edit
 
 BIAS_STEP, BIAS_L2 = 0.3, 0.02
 DRAW_ATTEMPTS = 20
@@ -110,7 +110,9 @@ def write_query(model: Model, subject: Subject) -> None:
     if not is_trained:
         for place in range(timeline.length):
             vector += load(at(model.items.rows, timeline.item[place]).vector) * (1 / timeline.length)
-    is_guest = not timeline.length and not timeline.taste and model.settings.objective != RATED
+    is_guest = (
+        not (timeline.length or timeline.taste or subject.user_parts.length) and model.settings.objective != RATED
+    )
     store(query.vector, vector)
     query.trend_weight = 0
     query.bias_weight, query.popularity_weight, query.constant = 1, is_guest, constant
@@ -147,13 +149,13 @@ def fit(
 
 @step
 def _add_fold(model: Model, row: int, sign: int) -> None:
-    item, fold = edit(model.items.rows, row), at(model.folds, row)
-    store(item.vector, load(item.vector) + load(fold.vector) * sign)
-    item.bias += fold.bias * sign
+    item, description = edit(model.items.rows, row), description_of(model, row)
+    store(item.vector, load(item.vector) + load(at(model.feature_sums, description.feature_sum).vector) * sign)
+    item.bias += description.bias * sign
 
 
 @step
-def _move(model: Model, row: Trained, paired: Vector, slope: float, l2: float, has_bias: bool) -> None:
+def _move(model: Model, row: Biased, paired: Vector, slope: float, l2: float, has_bias: bool) -> None:
     own = load(row.vector)
     if model.settings.objective == RATED:
         paired -= own
@@ -165,7 +167,7 @@ def _move(model: Model, row: Trained, paired: Vector, slope: float, l2: float, h
 
 @routine
 def _move_parts(
-    model: Model, table: Table[Part], parts: Parts, paired: Vector, slope: float, l2: float, has_bias: bool
+    model: Model, table: Pool[Part], parts: Parts, paired: Vector, slope: float, l2: float, has_bias: bool
 ) -> None:
     for place in range(parts.length):
         _move(model, edit(table, parts.row[place]), paired, slope, l2, has_bias)

@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from recsys_stream.model.entities.fields import Parts
+from recsys_stream.model.entities.fields import Merge, Parts
 from recsys_stream.model.entities.subject import Subject
 from recsys_stream.model.learning.negatives import Sampler
 from recsys_stream.model.learning.prefetch import FORESEEN_EVENTS, Guess
 from recsys_stream.model.ranker.tallies import MOST_TALLIES
 from recsys_stream.model.ranker.training import Trainer
-from recsys_stream.model.records import SOFTMAX_ONLY, I4s, Record
-from recsys_stream.model.storage.rows import MOST_HELD_FACTS, Example
+from recsys_stream.model.records import SOFTMAX_ONLY, Flag, Record
+from recsys_stream.model.storage.rows import Example
 from recsys_stream.model.storage.table import Table
 
 
@@ -20,8 +20,9 @@ class Workspace(Record):
     paired: Annotated[Parts, SOFTMAX_ONLY]
     sampler: Sampler
     trainer: Annotated[Trainer, SOFTMAX_ONLY]
-    held: Annotated[I4s, MOST_HELD_FACTS]
+    merge: Merge
     guesses: Table[Guess]
+    must_compact: Flag  # a kernel has stopped for that
 
 
 def workspace_caps(items: int) -> dict[str, int]:

@@ -1,25 +1,27 @@
 """Adagrad steps on a vector and a bias, with one accumulator for all of a row's factors."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from recsys_stream.events.hashing import scramble
 from recsys_stream.jit import routine, step
 from recsys_stream.model.numeric.simd import Vector, dot, f32, load, store, unit
-from recsys_stream.model.records import Factors, Record
+from recsys_stream.model.records import F4, Factors, Record
 
 FIRST_SQUARES = f32(10)
 
 
 class Trained(Record):
-    """A row with a vector and a bias that gradients move."""
+    """A row with a vector that gradients move."""
 
     vector: Factors
-    if TYPE_CHECKING:  # each kind of row places these itself
-        bias: float
-        squares: float
-        bias_squares: float
+    bias: F4
+    squares: F4
+
+
+class Biased(Trained):
+    """One whose bias they move too."""
+
+    bias_squares: F4
 
 
 @step
@@ -30,7 +32,7 @@ def stepped(row: Trained, gradient: Vector, rate: float) -> Vector:
 
 
 @step
-def step_bias(row: Trained, gradient: float, rate: float) -> None:
+def step_bias(row: Biased, gradient: float, rate: float) -> None:
     row.bias_squares += gradient * gradient
     row.bias += rate * gradient / np.sqrt(FIRST_SQUARES + row.bias_squares)
 

@@ -13,7 +13,7 @@ from recsys_stream.model.numeric.simd import first_lane_of, largest, load
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import Neighbours
 from recsys_stream.model.storage.rows import Item
-from recsys_stream.model.storage.table import allocate, at, edit, prefetch_to_edit, release, spare
+from recsys_stream.model.storage.table import allocate, at, edit, prefetch_to_edit, release
 
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
 BACKWARD_SHARE = 0.5  # what came before an item counts for less than what followed it
@@ -66,10 +66,9 @@ def _add(model: Model, row: int, other: int, weight: float) -> None:
 
 @routine
 def _make_room(model: Model, item: Item) -> None:
-    """There is a short list for every item. When the long ones run out, it keeps that."""
     if not item.neighbours:
         item.neighbours = allocate(model.neighbours)
-    elif spare(model.long_neighbours):
+    else:
         number = allocate(model.long_neighbours)
         short, long = at(model.neighbours, item.neighbours), edit(model.long_neighbours, number)
         for slot in range(len(short.item)):

@@ -46,7 +46,7 @@ def note_basket(model: Model, user: User, reference: int, date: int, has_context
         ranker.gaps += 1
         log_gap = np.log(f32(max(date - history.latest_date(model, user), 1)))
         ranker.log_gap += (log_gap - ranker.log_gap) * max(1 / ranker.gaps, SLOWEST_GAP_AVERAGING)
-    return bool(user.events or user.taste or has_context) and model.counts.learned >= ranker.next_example
+    return bool(user.events or user.description or has_context) and model.counts.learned >= ranker.next_example
 
 
 @step

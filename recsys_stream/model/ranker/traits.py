@@ -1,41 +1,47 @@
 """What an item's features tell the ranker.
 
-The first few fields that a shop uses each get a place, and an item's trait in that place is its first
-value there. Items with all the same traits, such as the flavours of one yoghurt, are a family.
+The first few fields in which items share a value each get a place, and an item's trait in that place is its first
+shared value there. Items with all the same traits, such as the flavours of one yoghurt, are a family.
 """
 
 import numpy as np
 
-from recsys_stream.events.facts import LEARNED, RANGE
+from recsys_stream.events.facts import RANGE
 from recsys_stream.events.hashing import scramble
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import activity
+from recsys_stream.model.entities.fields import description_of
 from recsys_stream.model.numeric.simd import first_lane_of, lane_of
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.tallies import TRAIT_TALLIES, Candidates, Tally
 from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.ranker_records import TRAITS, Traits
-from recsys_stream.model.storage.rows import Family
-from recsys_stream.model.storage.table import at, clear, edit_beside, prefetch
+from recsys_stream.model.storage.ranker_records import TRAITS
+from recsys_stream.model.storage.rows import Family, ItemDescription
+from recsys_stream.model.storage.table import at, clear, edit, edit_beside, prefetch
 
 
 @routine
 def assign(model: Model, row: int) -> None:
     """From the item's facts as they are now."""
-    facts, fields, traits = model.item_facts, model.ranker.trait_fields, edit_beside(model.traits, row)
-    clear(traits)
-    number, family = at(model.folds, row).facts, 0
+    facts, fields, description = (
+        model.item_facts,
+        model.ranker.trait_fields,
+        edit(model.item_facts.descriptions, at(model.items.rows, row).description),
+    )
+    for place in range(TRAITS):
+        description.traits[place] = 0
+    number, family = description.facts, 0
     while number:
         for held in at(facts.lists, number).token:
             token = at(facts.tokens.rows, held)
             field = int(np.int32(token.field + (token.flags & RANGE))) or 1  # a number's range is apart from its value
             place = min(first_lane_of(fields, field), first_lane_of(fields, 0))
-            if token.flags & LEARNED and place < TRAITS and not traits.token[place]:
-                fields[place], traits.token[place] = field, held
+            if token.part > 0 and place < TRAITS and not description.traits[place]:
+                fields[place], description.traits[place] = field, held
                 family += scramble(token.value + field)
         number = at(facts.lists, number).next
-    traits.family = family
+    description.family = family
 
 
 @step
@@ -44,27 +50,27 @@ def family_row(model: Model, family: int) -> int:
 
 
 @step
-def _family_of(model: Model, traits: Traits) -> Family:
+def _family_of(model: Model, description: ItemDescription) -> Family:
     """The blank row 0, if it has had no event or another has taken its row."""
-    row = family_row(model, traits.family)
-    return at(model.families, row if at(model.families, row).key == traits.family else 0)
+    row = family_row(model, description.family)
+    return at(model.families, row if at(model.families, row).key == description.family else 0)
 
 
 @routine
 def count(model: Model, row: int) -> None:
-    traits = at(model.traits, row)
-    if not traits.family:
+    description = description_of(model, row)
+    if not description.family:
         return
-    family = edit_beside(model.families, family_row(model, traits.family))
-    if family.key != traits.family:
+    family = edit_beside(model.families, family_row(model, description.family))
+    if family.key != description.family:
         clear(family)
-        family.key = traits.family
+        family.key = description.family
     activity.count(model, family.activity, model.clock.now, False)
 
 
 @step
-def _family_place(traits: Traits) -> int:
-    return int(traits.family >> 32) & (TRAIT_TALLIES - 1)
+def _family_place(description: ItemDescription) -> int:
+    return int(description.family >> 32) & (TRAIT_TALLIES - 1)
 
 
 @step
@@ -79,11 +85,14 @@ def tally(model: Model, found: Candidates) -> None:
     clear(found.tastes)
     for number in range(1, found.own_items + 1):
         own = at(found.tallies, number)
-        prefetch(model.traits, at(found.tallies, min(number + 8, found.own_items)).item)
-        traits, worth = at(model.traits, own.item), _worth(own)
-        for held in traits.token:
+        prefetch(
+            model.item_facts.descriptions,
+            at(model.items.rows, at(found.tallies, min(number + 8, found.own_items)).item).description,
+        )
+        description, worth = description_of(model, own.item), _worth(own)
+        for held in description.traits:
             found.tastes.trait[held % TRAIT_TALLIES] += worth
-        kin = found.tastes.family[_family_place(traits)]
+        kin = found.tastes.family[_family_place(description)]
         kin[0] += own.own[signal.LAST_90_DAYS]
         kin[1] += own.own[signal.LAST_14_DAYS]
 
@@ -91,14 +100,14 @@ def tally(model: Model, found: Candidates) -> None:
 @step
 def gather(model: Model, found: Candidates, row: int, own: Tally, signals: Floats) -> None:
     """The user's taste leaves out the item itself, which other signals cover."""
-    traits, worth = at(model.traits, row), _worth(own)
-    if not traits.family:
+    description, worth = description_of(model, row), _worth(own)
+    if not description.family:
         return
     for place in range(TRAITS):
-        held = traits.token[place]
+        held = description.traits[place]
         if held:
             signals[signal.TRAIT_TASTE + place] = found.tastes.trait[held % TRAIT_TALLIES] - worth
-    kin, family = found.tastes.family[_family_place(traits)], _family_of(model, traits)
+    kin, family = found.tastes.family[_family_place(description)], _family_of(model, description)
     signals[signal.FAMILY_90_DAYS] = 2 * (kin[0] - own.own[signal.LAST_90_DAYS])
     signals[signal.FAMILY_14_DAYS] = kin[1] - own.own[signal.LAST_14_DAYS]
     counts = activity.counts_at(model, family.activity, found.now)

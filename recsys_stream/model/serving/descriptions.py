@@ -16,17 +16,15 @@ from recsys_stream.model.serving.request import Asker
 from recsys_stream.model.serving.workspace import ModelReader
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.registry import RowNumbers
-from recsys_stream.model.storage.rows import ALIAS, DESCRIBED, UNAVAILABLE
+from recsys_stream.model.storage.rows import ALIAS, DESCRIPTION_LOST, UNAVAILABLE
 from recsys_stream.model.storage.table import at
 
 
 def _facts(reader: ModelReader, of_users: bool, row: int) -> Iterator[tuple[int, str, str]]:
     """Each one's role, field and value."""
     state, store = reader.state, "user_facts" if of_users else "item_facts"
-    if of_users:
-        number = state.rows("tastes")["facts"][state.rows("users.rows")["taste"][row]]
-    else:
-        number = state.rows("folds")["facts"][row] if state.rows("items.rows")["flags"][row] & DESCRIBED else 0
+    description = (reader.users if of_users else reader.items).rows["description"][row]
+    number = state.rows(f"{store}.descriptions")["facts"][description]
     while number:
         chunk = state.rows(f"{store}.lists")[number]
         tokens, number = chunk["token"][chunk["token"] > 0].astype(np.intp), chunk["next"]
@@ -84,12 +82,14 @@ def item_report(reader: ModelReader, item: bytes) -> dict[str, Any] | None:
     if not row:
         return None
     available = not reader.state.rows("items.rows")["flags"][row] & UNAVAILABLE
-    return {"item": item.decode(), "available": available, **described(reader, False, row)}
+    is_lost = reader.items.rows["flags"][row] & DESCRIPTION_LOST
+    lost = {"description_lost": True} if is_lost else {}
+    return {"item": item.decode(), "available": available, **described(reader, False, row), **lost}
 
 
 def ring_of(reader: ModelReader, user: int) -> list[int]:
     """The rows of an account and then its aliases."""
-    users, ring = reader.state.rows("users.rows"), [user]
+    users, ring = reader.users.rows, [user]
     while (following := int(users["linked"][ring[-1]])) not in (0, user):
         ring.append(following)
     return sorted(ring, key=lambda row: users["flags"][row] & ALIAS)

@@ -38,15 +38,15 @@ class Matrix:
         self._version = _version(reader)
         blocks, self._user_generations = [], []
         with lock:
-            users, self._item_generations = reader.users.extent(), reader.items.generations()
+            users, self._item_generations = (
+                reader.users.extent(),
+                reader.items.generations(slice(reader.items.extent())),
+            )
         for first in range(0, users, _USERS_PER_TURN):
             rows = np.arange(first, min(first + _USERS_PER_TURN, users))
             with lock:
                 self._user_generations.append(reader.users.generations(rows))
-                most = (
-                    int(np.minimum(reader.state.rows("users.rows")["events"][rows], TIMELINE_EVENTS).sum())
-                    + CHUNK_EVENTS
-                )
+                most = int(np.minimum(reader.users.rows["events"][rows], TIMELINE_EVENTS).sum()) + CHUNK_EVENTS
                 bounds, items, values = (
                     np.zeros(len(rows) + 1, np.intp),
                     np.empty(most, np.intp),
@@ -88,7 +88,7 @@ class Matrix:
             if of_users
             else (reader.items, self._item_generations)
         )
-        return np.where(names.generations()[: len(then)] == then, scores, f32(np.nan))
+        return np.where(names.generations(slice(len(then))) == then, scores, f32(np.nan))
 
     def similar_users(self, items: RowNumbers, values: Floats) -> tuple[Floats, Floats]:
         """Each user's cosine with these entries, NaN if they share none, and the size of their overlap."""
@@ -149,8 +149,8 @@ def uses_ratings(reader: ModelReader) -> bool:
 
 
 def _version(reader: ModelReader) -> int:
-    """Moves with every event, and every removal."""
-    return reader.model.counts.touches * 4 - len(reader.users) - len(reader.items)
+    """Moves with every event, every removal and every compaction."""
+    return (reader.state.truncations << 40) + reader.model.counts.touches * 4 - len(reader.users) - len(reader.items)
 
 
 @kernel

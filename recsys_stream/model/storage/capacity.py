@@ -1,106 +1,98 @@
-"""How `max_memory` becomes a cap on each table's rows."""
+"""What each table's rows cost, and how many of them it has room for.
 
-from typing import Any, NamedTuple
+Any pool may grow to all of `max_memory`, which they share. The other tables are bounded.
+"""
 
-import numpy as np
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from recsys_stream.events.facts import MAX_FACTS
+from recsys_stream.model.records import Variant, dtype_of, is_a
 from recsys_stream.model.storage.index import buckets_for
-from recsys_stream.model.storage.layout import BLOCK_ITEMS, HEAD_ITEMS, POOL_BLOCKS
-from recsys_stream.model.storage.memory import field_at
+from recsys_stream.model.storage.layout import BLOCK_ITEMS, HEAD_ITEMS, POOL_BLOCKS, Model
+from recsys_stream.model.storage.memory import field_at, tables_in
 from recsys_stream.model.storage.ranker_records import KEPT_LESSONS, MOST_CANDIDATES, RECENT_BLOCKS
-from recsys_stream.model.storage.registry import MOST_SPILLS
-from recsys_stream.model.storage.rows import MOST_HELD_FACTS
+from recsys_stream.model.storage.table import SavedTable
 
 DEPARTURES = 8192
-HISTORY_CHUNKS = 880
+MOST_ROWS = 2**31 - 2**20  # row numbers have 32 bits
+HEADROOM = 4096  # rows; events add fewer than this to a pool before the budget is checked again
+WORKSPACE_BYTES = 28  # for each item, in the learner's workspace and a reader's
 
 
-class Share(NamedTuple):
-    of_memory: float
-    least: int = 2 * MOST_SPILLS  # rows, so that any one event fits
-    most: int = 2**30
+class Bound(NamedTuple):
+    most: int  # rows
+    share: float = 1  # of `max_memory`, if that is less
+    is_hashed: bool = False  # so that its size cannot change once it is used
 
 
-def _fact_shares(store: str, tokens: float, lists: float, parts: float) -> dict[str, Share]:
-    return {
-        f"{store}.tokens.rows": Share(tokens, MAX_FACTS),
-        f"{store}.tokens.spills": Share(tokens / 2, MAX_FACTS * MOST_SPILLS),
-        f"{store}.lists": Share(lists, MOST_HELD_FACTS),
-        f"{store}.parts": Share(parts, MAX_FACTS),
-    }
-
-
-# These share what the tables of fixed size leave.
-_GROWING = {
-    "users.rows": Share(0.13),
-    "users.spills": Share(0.05),
-    "history": Share(0.19, HISTORY_CHUNKS),
-    "tastes": Share(0.12),
-    "items.rows": Share(0.29),
-    "long_neighbours": Share(0.09),
-    "items.spills": Share(0.01),
-    **_fact_shares("item_facts", 0.03, 0.015, 0.02),
-    **_fact_shares("user_facts", 0.008, 0.018, 0.01),
+BOUNDED = {
+    "recent_targets": Bound(100_000, 0.01),
+    "reservoir": Bound(131_072, 0.06),
+    "pool": Bound(POOL_BLOCKS),
+    "shelf": Bound(RECENT_BLOCKS),
+    "families": Bound(131_072, 0.02, is_hashed=True),
+    "open_signals": Bound(MOST_CANDIDATES),
+    "lessons": Bound(KEPT_LESSONS, 0.04),
+    "resends.rows": Bound(1_000_000, 0.08),
+    "deleted_users.rows": Bound(1_000_000, 0.04),
+    "absent_items.rows": Bound(1_000_000, 0.02),
+    "lost_descriptions": Bound(524_288, 0.004, is_hashed=True),
+    "contexts.tokens.rows": Bound(4096, 0.001),
+    "contexts.tokens.spills": Bound(0),
+    "contexts.parts": Bound(4096, 0.004),
 }
-# These have `most` rows if memory allows, and keep their size for the model's life.
-_FIXED = {
-    "recent_targets": Share(0.01, most=100_000),
-    "reservoir": Share(0.06, most=131_072),
-    "pool": Share(0, POOL_BLOCKS),
-    "shelf": Share(0, RECENT_BLOCKS),
-    "families": Share(0.02, most=131_072),
-    "open_signals": Share(0, MOST_CANDIDATES),
-    "lessons": Share(0.04, most=KEPT_LESSONS),
-    "resends.rows": Share(0.08, most=1_000_000),
-    "deleted_users.rows": Share(0.04, most=1_000_000),
-    "absent_items.rows": Share(0.02, most=1_000_000),
-    "contexts.tokens.rows": Share(0.001, most=4096),
-    "contexts.tokens.spills": Share(0),
-    "contexts.lists": Share(0),
-    "contexts.parts": Share(0.004, most=4096),
-}
-_SAVED_BESIDE_ITEMS = ("folds", "activity", "neighbours", "traits")
+BESIDE = {"activity": "items.rows"}  # saved tables with one row for each of another's
 
 
-def row_caps(layout: np.dtype[Any], memory: int, stored: dict[str, int] | None = None) -> dict[str, int]:
-    """Caps on the saved tables. Those of fixed size keep their `stored` ones."""
-
-    def row_bytes(name: str) -> int:
-        many = 3 * 1024
-        tables = {name: many} | _derived_beside(name, many) | _saved_beside(layout, name, many)
-        return int(sum(rows * (field_at(layout, table)["row"].itemsize + 1) for table, rows in tables.items()) // many)
-
-    def caps(shares: dict[str, Share], memory: int) -> dict[str, int]:
-        return {
-            name: 1 + max(min(int(share.of_memory * memory / row_bytes(name)), share.most), share.least)
-            for name, share in shares.items()
-            if _has(layout, name)
-        }
-
-    fixed = {name: stored[name] for name in _FIXED if name in stored} if stored else caps(_FIXED, memory)
-    growing = caps(_GROWING, memory - sum(rows * row_bytes(name) for name, rows in fixed.items()))
-    return growing | _saved_beside(layout, "items.rows", growing["items.rows"]) | fixed
+@functools.cache
+def saved_tables(variant: Variant, kind: type = SavedTable) -> list[str]:
+    return [name for name, table in tables_in(Model, variant).items() if is_a(table, kind)]
 
 
-def derived_caps(caps: dict[str, int]) -> dict[str, int]:
+@functools.cache
+def _row_bytes(variant: Variant, name: str) -> int:
+    many, layout = 16 * BLOCK_ITEMS, dtype_of(Model, variant)
+    saved = {name: many} | {beside: many for beside, main in BESIDE.items() if main == name}
+    size = sum(
+        rows * field_at(layout, table)["row"].itemsize for table, rows in (saved | derived_beside(name, many)).items()
+    )
+    return int(size // many) + len(saved) + WORKSPACE_BYTES * (name == "items.rows")
+
+
+def row_cost(variant: Variant, name: str, memory: int) -> int:
+    """A row's bytes, with its mark and all that lies beside it. In a vast budget more, so that numbers suffice."""
+    if name in BESIDE:
+        return 0
+    return max(_row_bytes(variant, name), 0 if name in BOUNDED else -(-memory // MOST_ROWS))
+
+
+def row_caps(
+    variant: Variant, memory: int, caps: Mapping[str, int] = {}, rows: Mapping[str, int] = {}
+) -> dict[str, int]:
+    """Caps on the saved tables. A stored model has earlier `caps`, and `rows` in use that must fit."""
+
+    def cap(name: str) -> int:
+        used, bound = rows.get(name, 1), BOUNDED.get(name)
+        if bound is None:
+            return max(memory // row_cost(variant, name, memory), used) + HEADROOM
+        if name in caps and (used == caps[name] or (bound.is_hashed and used > 1)):
+            return caps[name]
+        return max(1 + min(int(bound.share * memory / _row_bytes(variant, name)), bound.most), used)
+
+    return {name: cap(BESIDE.get(name, name)) for name in saved_tables(variant)}
+
+
+def derived_caps(caps: Mapping[str, int]) -> dict[str, int]:
     """Caps on the tables that are not saved."""
     derived = {"user_outbox.departed": DEPARTURES, "item_outbox.departed": DEPARTURES}
-    derived |= {"head.blocks": 2 * HEAD_ITEMS // BLOCK_ITEMS}
+    derived["head.blocks"] = 2 * HEAD_ITEMS // BLOCK_ITEMS
     for name, rows in caps.items():
-        derived |= _derived_beside(name, rows)
+        derived |= derived_beside(name, rows)
     return derived
 
 
-def _has(layout: np.dtype[Any], name: str) -> bool:
-    return name.partition(".")[0] in (layout.names or ())
-
-
-def _saved_beside(layout: np.dtype[Any], name: str, rows: int) -> dict[str, int]:
-    return {table: rows for table in _SAVED_BESIDE_ITEMS if name == "items.rows" and _has(layout, table)}
-
-
-def _derived_beside(name: str, rows: int) -> dict[str, int]:
+def derived_beside(name: str, rows: int) -> dict[str, int]:
     owner, _, part = name.rpartition(".")
     if part != "rows":
         return {}
@@ -108,5 +100,5 @@ def _derived_beside(name: str, rows: int) -> dict[str, int]:
     if owner in ("users", "items"):
         beside |= {f"{owner[:-1]}_outbox.queue": rows, f"{owner[:-1]}_outbox.unsent": rows}
     if owner == "items":
-        beside |= {"head.places": rows, "sketch": rows // BLOCK_ITEMS + 1}
+        beside |= {"head.places": rows, "sketch": -(-rows // BLOCK_ITEMS)}
     return beside

@@ -1,20 +1,13 @@
 """The model as one record. A change to a saved part of it changes the checkpoint format."""
 
-from typing import Annotated
+from typing import Annotated, Generic
 
 from recsys_stream.jit import Function, by_field
 from recsys_stream.model.numeric.quantize import LANES, Block, fine_words
-from recsys_stream.model.records import F4, F8, I4, I8, SOFTMAX_ONLY, F4s, Flag, I4s, I8s, Record
+from recsys_stream.model.records import F4, F8, I4, I8, SOFTMAX_ONLY, F4s, Flag, I4s, I8s, R, Record
+from recsys_stream.model.storage.bloom import Word
 from recsys_stream.model.storage.outbox import Outbox
-from recsys_stream.model.storage.ranker_records import (
-    SIGNALS,
-    Candidate,
-    Lesson,
-    LongNeighbours,
-    Neighbours,
-    Ranker,
-    Traits,
-)
+from recsys_stream.model.storage.ranker_records import SIGNALS, Candidate, Lesson, LongNeighbours, Neighbours, Ranker
 from recsys_stream.model.storage.recent_keys import RecentKeys
 from recsys_stream.model.storage.registry import Registry
 from recsys_stream.model.storage.rows import (
@@ -23,15 +16,17 @@ from recsys_stream.model.storage.rows import (
     Example,
     FactList,
     Family,
-    Fold,
+    FeatureSum,
     Item,
     ItemBlock,
+    ItemDescription,
     Part,
     Target,
     Token,
     User,
+    UserDescription,
 )
-from recsys_stream.model.storage.table import Table
+from recsys_stream.model.storage.table import Pool, SavedTable, Table
 
 POOL_BLOCKS = 32
 POOL_SIZE = POOL_BLOCKS * LANES
@@ -52,6 +47,7 @@ class CompiledSettings(Record):
     user_idle: I8
     item_idle: I8
     visitor_idle: I8
+    max_memory: I8
     seed: I8
     negatives: I8
     negative_weight: F4
@@ -83,8 +79,29 @@ class Counts(Record):
 class Sweep(Record):
     hand: I8
     swept_at: I8
-    victim: I8
-    threshold: I8
+
+
+class Eviction(Record):
+    interactions: I8
+    borrowed: I8  # bytes that descriptions have taken beyond the room for events
+    # What the last survey chose.
+    kind: I8
+    least_staleness: I8
+    left: I8  # evictions until the next
+    is_mostly_history: Flag
+    hands: Annotated[I8s, 5]  # by kind
+
+
+class Evicted(Record):
+    """What has gone for want of memory, in the model's life."""
+
+    visitors: I8
+    passing_items: I8
+    history_events: I8
+    descriptions: I8
+    customers: I8
+    items: I8
+    times: I8
 
 
 class Upkeep(Record):
@@ -114,10 +131,14 @@ class Blend(Record):
     steps: Annotated[I8s, LENGTH_BUCKETS]
 
 
-class FactStore(Record):
+class Values(Record):
     tokens: Registry[Token]
-    lists: Table[FactList]
-    parts: Table[Part]
+    parts: Pool[Part]
+
+
+class FactStore(Values, Generic[R]):
+    lists: Pool[FactList]
+    descriptions: Pool[R]
 
 
 class SketchBlock(Block):
@@ -153,32 +174,33 @@ class Model(Record):
     ratings: Ratings
     users: Registry[User]
     items: Registry[Item]
-    history: Table[Chunk]
-    tastes: Table[Part]
-    folds: Table[Fold]  # one per item
-    activity: Table[Activity]  # one per item, and in row 0 the whole shop's
-    user_facts: FactStore
-    item_facts: FactStore
-    contexts: FactStore
-    reservoir: Table[Example]
+    history: Pool[Chunk]
+    tastes: Pool[Part]
+    feature_sums: Pool[FeatureSum]
+    activity: SavedTable[Activity]  # one per item, and in row 0 the whole shop's
+    user_facts: FactStore[UserDescription]
+    item_facts: FactStore[ItemDescription]
+    contexts: Values
+    reservoir: SavedTable[Example]
     resends: RecentKeys
     deleted_users: RecentKeys
     absent_items: RecentKeys
+    lost_descriptions: SavedTable[Word]  # the items that had one when they went
     user_sweep: Sweep
     item_sweep: Sweep
-    context_sweep: Sweep
+    eviction: Eviction
+    evicted: Evicted
 
-    recent_targets: Annotated[Table[Target], SOFTMAX_ONLY]
-    pool: Annotated[Table[ItemBlock], SOFTMAX_ONLY]
+    recent_targets: Annotated[SavedTable[Target], SOFTMAX_ONLY]
+    pool: Annotated[SavedTable[ItemBlock], SOFTMAX_ONLY]
     blend: Annotated[Blend, SOFTMAX_ONLY]
-    neighbours: Annotated[Table[Neighbours], SOFTMAX_ONLY]
-    long_neighbours: Annotated[Table[LongNeighbours], SOFTMAX_ONLY]
-    shelf: Annotated[Table[ItemBlock], SOFTMAX_ONLY]
-    traits: Annotated[Table[Traits], SOFTMAX_ONLY]
-    families: Annotated[Table[Family], SOFTMAX_ONLY]
+    neighbours: Annotated[Pool[Neighbours], SOFTMAX_ONLY]
+    long_neighbours: Annotated[Pool[LongNeighbours], SOFTMAX_ONLY]
+    shelf: Annotated[SavedTable[ItemBlock], SOFTMAX_ONLY]
+    families: Annotated[SavedTable[Family], SOFTMAX_ONLY]
     ranker: Annotated[Ranker, SOFTMAX_ONLY]
-    open_signals: Annotated[Table[Candidate], SOFTMAX_ONLY]
-    lessons: Annotated[Table[Lesson], SOFTMAX_ONLY]
+    open_signals: Annotated[SavedTable[Candidate], SOFTMAX_ONLY]
+    lessons: Annotated[SavedTable[Lesson], SOFTMAX_ONLY]
 
     # Derived, and not saved.
     user_outbox: Outbox
@@ -188,7 +210,18 @@ class Model(Record):
 
 
 # Parts of the model that a checkpoint holds besides its tables' rows, if the objective has them.
-SAVED_RECORDS = ("clock", "counts", "user_sweep", "item_sweep", "context_sweep", "upkeep", "ratings", "blend", "ranker")
+SAVED_RECORDS = (
+    "clock",
+    "counts",
+    "user_sweep",
+    "item_sweep",
+    "eviction",
+    "evicted",
+    "upkeep",
+    "ratings",
+    "blend",
+    "ranker",
+)
 
 
 def by_objective(softmax: Function, textbook: Function | None = None) -> Function:

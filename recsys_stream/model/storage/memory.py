@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import mmap
+import sys
 from collections.abc import Mapping
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,16 @@ def reserve(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE, HUGE_PAGE, size - HUGE_PAGE)
     return np.frombuffer(memory, dtype)
+
+
+def discard(rows: NDArray[Any], first: int, end: int) -> None:
+    """Zero reserved rows from `first` on, and give their memory back. Those from `end` on are zero."""
+    start, memory = min(first, len(rows)) * rows.itemsize, cast(memoryview, rows.base).obj
+    page = min(-(-start // mmap.PAGESIZE) * mmap.PAGESIZE, rows.nbytes)
+    # Only Linux promises zeros in pages that were given back.
+    rows.view(np.uint8)[start : page if sys.platform == "linux" else end * rows.itemsize] = 0
+    if page < rows.nbytes:
+        cast(mmap.mmap, memory).madvise(mmap.MADV_DONTNEED, page)
 
 
 def field_at(parent: Any, path: str) -> Any:

@@ -22,6 +22,7 @@ class Names:
     def __init__(self, state: State, which: str) -> None:
         self.table = f"{which}.rows"
         self._state, self._registry = state, state.memory.part(which)
+        self.rows = state.room_for(self.table)  # all, since a caller's row numbers may outlast a compaction
         self._used = state.room_for(f"{self.table}.extent")["used"]
         self._live = state.room_for(f"{self.table}.extent")["live"]
         self._few_ids = np.empty(_FEW * (MAX_ID_BYTES + 1), np.uint8)
@@ -41,12 +42,12 @@ class Names:
     def find_one(self, name: bytes) -> int:
         return registry.find_one(self._registry, name)
 
-    def generations(self, rows: RowNumbers | slice = slice(None)) -> NDArray[np.uint16]:
-        """A row's generation changes when its id leaves."""
-        return np.array(self._state.rows(self.table)["generation"][rows])
+    def generations(self, rows: RowNumbers | slice) -> NDArray[np.int64]:
+        """A row's generation changes when its id leaves, and so do all when the table is compacted."""
+        return np.asarray(self.rows["generation"][rows] + np.int64(self._state.truncations << 16))
 
     def references(self, rows: RowNumbers) -> NDArray[np.int64]:
-        return self.generations(rows).astype(np.int64) << 32 | rows
+        return np.asarray(self.rows["generation"][rows].astype(np.int64) << 32 | rows)
 
     def resolve(self, references: NDArray[np.int64]) -> RowNumbers:
         """The rows of those whose ids are still there."""
@@ -80,7 +81,7 @@ class Names:
         return int(self._used.item())
 
     def live(self, rows: RowNumbers) -> RowNumbers:
-        return rows[self._state.rows(self.table)["name"]["size"][rows] > 0]
+        return rows[self.rows["name"]["size"][rows] > 0]
 
 
 class PublishedNames(Names):

@@ -60,6 +60,12 @@ def enqueue(outbox: Outbox, row: int) -> None:
 
 
 @brief_kernel
+def enqueue_all(outbox: Outbox, rows: RowNumbers) -> None:
+    for row in rows:
+        enqueue(outbox, row)
+
+
+@brief_kernel
 def dequeue(outbox: Outbox, rows: RowNumbers) -> int:
     count = 0
     while outbox.first and count < len(rows):

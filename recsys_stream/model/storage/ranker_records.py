@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from recsys_stream.model.records import F8, I4, I8, F4s, I4s, Record, U2s
+from recsys_stream.model.records import F8, I8, F4s, I4s, Record, U2s
 
 # The signals, by their place. Those in `LOGGED` are counts or times, and go in as log(1 + x).
 (
@@ -46,18 +46,12 @@ class Neighbours(Record):
     item: Annotated[I4s, FIRST_NEIGHBOUR_SLOTS]
     weight: Annotated[F4s, FIRST_NEIGHBOUR_SLOTS]
     generation: Annotated[U2s, FIRST_NEIGHBOUR_SLOTS]
-    next: I4
 
 
 class LongNeighbours(Neighbours):
     item: Annotated[I4s, NEIGHBOUR_SLOTS]
     weight: Annotated[F4s, NEIGHBOUR_SLOTS]
     generation: Annotated[U2s, NEIGHBOUR_SLOTS]
-
-
-class Traits(Record):
-    token: Annotated[I4s, TRAITS]
-    family: I8
 
 
 class Network(Record):

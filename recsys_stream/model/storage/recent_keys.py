@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from recsys_stream.jit import kernel, routine
 from recsys_stream.model.records import I8, Record
 from recsys_stream.model.storage import index
-from recsys_stream.model.storage.table import Table, at, edit, next_in_ring
+from recsys_stream.model.storage.table import SavedTable, at, edit, next_in_ring
 
 
 class Entry(Record):
@@ -15,7 +15,7 @@ class Entry(Record):
 
 
 class RecentKeys(Record):
-    rows: Table[Entry]
+    rows: SavedTable[Entry]
     index: index.Index
 
 

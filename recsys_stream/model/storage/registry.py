@@ -6,16 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_stream.events.hashing import NO_TEXT, Bytes, hash_on, hash_text, scramble
-from recsys_stream.events.schema import MAX_ID_BYTES
 from recsys_stream.jit import brief_kernel, kernel, routine, step
-from recsys_stream.model.records import I2, I4, I8, U2, Record, U1s
+from recsys_stream.model.records import I2, I4, U1, U2, Record, U1s
 from recsys_stream.model.storage import index
-from recsys_stream.model.storage.table import Table, allocate, at, edit, release, release_chain
+from recsys_stream.model.storage.table import Pool, allocate, at, edit, release, release_chain
 
 RowNumbers = NDArray[np.intp]
 
 INLINE_BYTES, SPILL_BYTES = 14, 28
-MOST_SPILLS = -(-(MAX_ID_BYTES - INLINE_BYTES) // SPILL_BYTES)
 
 
 class Name(Record):
@@ -33,20 +31,22 @@ class Identity(Record):
     """What every row of a registry has."""
 
     name: Name
-    seen: I4  # the clock at its latest event
-    touched: I8  # the number of that event
-    next: I4
     generation: U2  # counts the row's reuses, so that a stored reference can be told to be stale
-    flags: U2
+    flags: U1
 
 
 Entry = TypeVar("Entry", bound=Identity)
 
 
 class Registry(Record, Generic[Entry]):
-    rows: Table[Entry]
-    spills: Table[Spill]
+    rows: Pool[Entry]
+    spills: Pool[Spill]
     index: index.Index
+
+
+@step
+def spills_for(size: int) -> int:
+    return (size - INLINE_BYTES - 1) // SPILL_BYTES + 1
 
 
 @routine
@@ -64,11 +64,11 @@ def spell(registry: Registry[Any], row: int, out: Bytes, start: int) -> int:
 
 
 @routine
-def _write_name(spills: Table[Spill], name: Name, text: Bytes, start: int, size: int) -> None:
+def _write_name(spills: Pool[Spill], name: Name, text: Bytes, start: int, size: int) -> None:
     name.size = size
     for place in range(min(size, INLINE_BYTES)):
         name.text[place] = text[start + place]
-    for number in range((size - INLINE_BYTES - 1) // SPILL_BYTES, -1, -1):
+    for number in range(spills_for(size) - 1, -1, -1):
         first, following = INLINE_BYTES + number * SPILL_BYTES, name.spill
         name.spill = allocate(spills)
         spill = edit(spills, name.spill)
@@ -86,7 +86,7 @@ def _same_bytes(stored: Bytes, text: Bytes, start: int, size: int) -> bool:
 
 
 @step
-def _is_named(spills: Table[Spill], name: Name, text: Bytes, start: int, size: int) -> bool:
+def _is_named(spills: Pool[Spill], name: Name, text: Bytes, start: int, size: int) -> bool:
     if name.size != size:
         return False
     is_same, spill = _same_bytes(name.text, text, start, min(size, INLINE_BYTES)), name.spill

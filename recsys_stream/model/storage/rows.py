@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from recsys_stream.model.numeric.quantize import LANES, Block
-from recsys_stream.model.numeric.sgd import Trained
+from recsys_stream.model.numeric.sgd import Biased
 from recsys_stream.model.records import (
     F4,
     F8,
@@ -11,6 +11,7 @@ from recsys_stream.model.records import (
     I8,
     SOFTMAX_ONLY,
     TEXTBOOK_ONLY,
+    U1,
     F4s,
     Factors,
     I4s,
@@ -19,6 +20,7 @@ from recsys_stream.model.records import (
     U1s,
     U2s,
 )
+from recsys_stream.model.storage.ranker_records import TRAITS
 from recsys_stream.model.storage.registry import Identity
 
 CHUNK_EVENTS = 5
@@ -26,56 +28,70 @@ CONTEXT_ITEMS = 8
 LIST_FACTS = 15
 MOST_HELD_FACTS = 1024  # per user or item
 AUDIENCE_WORDS = 2
+AUDIENCE_BITS = 64 * AUDIENCE_WORDS
 
-# Flags of a user, and of an item.
+# Flags of a user. A customer is REGULAR, and any other user is a passing visitor.
 REGULAR, WAS_DELETED, REMEMBERED, ALIAS, ACCOUNT = 1, 2, 4, 8, 16
-UNAVAILABLE, DESCRIBED, HAS_FEATURES = 1, 2, 4
+# Flags of an item. It is ESTABLISHED once it has been bought or rated, or had events a day apart.
+UNAVAILABLE, HAS_FEATURES, DESCRIPTION_LOST, ESTABLISHED = 1, 4, 8, 16
 IN_BASKET = 128  # a bit of a chunk's `kind`: the event is in one basket with the event before it
 
 
 class User(Identity):
     """One cache line."""
 
+    audience_bit: U1  # theirs in each item's `audience`
+    touched: I8  # the number of its latest event
+    seen: I4  # the clock at that event
+    description: I4
     first_seen: I4
     stamp: I4  # the low bits of its latest timestamp, which tell a basket
     events: I4
     history: I4  # its newest chunk
-    taste: I4  # its long-term vector and its facts, once it has either
+    taste: I4  # its long-term vector, once it has one
     linked: I4  # the next in a ring of an account and its aliases
 
 
-class Item(Identity, Trained):
+class Item(Identity, Biased):
     """Its vector, and one more cache line."""
 
-    bias: F4
-    squares: F4
+    bias_squares: Annotated[F4, TEXTBOOK_ONLY]
+    touched: I8
+    seen: I4
+    description: I4
     popularity: F8
     in_window: Annotated[I4, SOFTMAX_ONLY]
     neighbours: Annotated[I4, SOFTMAX_ONLY]
-    bias_squares: Annotated[F4, TEXTBOOK_ONLY]
 
 
-class Part(Trained):
+class Part(Biased):
     """A user's own vector, or a feature's."""
 
-    bias: F4
-    squares: F4
-    bias_squares: F4
-    next: I4
-    facts: I4
-    described_at: I4  # as `clock.date_of`
-    burst: F4
+    burst: F4  # a user's recent events
     burst_at: I4
 
 
-class Fold(Record):
-    """An item's facts, and what its features have added to its vector and bias."""
+class Description(Record):
+    facts: I4  # the first of a chain of lists
+    owner: I4
 
-    vector: Factors
+
+class UserDescription(Description):
+    described_at: I4  # as `clock.date_of`
+
+
+class ItemDescription(Description):
+    # What the item's features have added to its vector and bias.
+    feature_sum: I4
     bias: F4
-    facts: I4
-    described_at: I4
     length: F4  # of the sum which the item's row holds the direction of, or 0 if the row holds the sum itself
+    # For the ranker.
+    traits: Annotated[I4s, TRAITS]
+    family: I8
+
+
+class FeatureSum(Record):
+    vector: Factors
 
 
 class Chunk(Record):
@@ -92,11 +108,12 @@ class Chunk(Record):
 class Token(Identity):
     """One field with one value, shared by all who hold it."""
 
+    touched: I8  # of a context's value
     field: I8
     value: I8
     number: F8
     holders: I4
-    part: I4
+    part: I4  # of a feature: its vector, or minus the one description that has held it
 
 
 class FactList(Record):
@@ -112,7 +129,7 @@ class Activity(Record):
     repeats: F4
     last_event: I8  # the number of events learned by then
     shelf_place: I4  # its place among the ranker's recent items
-    audience: Annotated[I8s, AUDIENCE_WORDS]  # a Bloom filter of the rows of the users who have had it
+    audience: Annotated[I8s, AUDIENCE_WORDS]  # a Bloom filter of the users who have had it
 
 
 class Family(Record):

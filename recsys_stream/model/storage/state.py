@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from recsys_stream.model.records import CACHE_LINE, Variant
 from recsys_stream.model.storage import recent_keys, registry
-from recsys_stream.model.storage.capacity import derived_caps
+from recsys_stream.model.storage.capacity import derived_beside, derived_caps, row_cost
 from recsys_stream.model.storage.layout import SAVED_RECORDS, Model
-from recsys_stream.model.storage.memory import HUGE_PAGE, Memory, field_at, reserve
-from recsys_stream.model.storage.table import UNSAVED, UNSKETCHED
+from recsys_stream.model.storage.memory import HUGE_PAGE, Memory, discard, field_at, reserve
+from recsys_stream.model.storage.table import UNPUBLISHED, UNSAVED, UNSKETCHED
 
 _POPULATE_WRITE = 23  # Linux's advice to back pages now; any other system refuses it, which does no harm
 _MOST_CLAIMED_AHEAD = 4 * HUGE_PAGE
@@ -22,8 +22,8 @@ _madvise = ctypes.CDLL(None).madvise  # the method of mmap would hold the GIL
 
 
 class State:
-    def __init__(self, variant: Variant, caps: dict[str, int]) -> None:
-        self.variant, self.caps = variant, caps
+    def __init__(self, variant: Variant, max_memory: int, caps: dict[str, int]) -> None:
+        self.variant, self.max_memory, self.caps = variant, max_memory, caps
         self.dim = variant.factors + (1 if variant.softmax else 3)  # of published vectors
         self.memory = Memory(Model, variant, caps | derived_caps(caps))
         self.model, self._rows, cell = self.memory.root, self.memory.tables, self.memory.cell
@@ -31,8 +31,10 @@ class State:
             name: reserve(rows + CACHE_LINE, np.dtype(np.uint8)) for name, rows in caps.items()
         }  # read a line at a time
         self._claimed: dict[str, int] = {}  # bytes
+        self.truncations = 0
         for name, marks in self._marks.items():
             field_at(cell, name)["marks"] = marks.ctypes.data
+            field_at(cell, name)["cost"] = row_cost(variant, name, max_memory)
         for name in self._rows:
             if name.endswith(".buckets"):
                 field_at(cell, name.removesuffix(".buckets"))["secret"] = secrets.randbits(63) | 1
@@ -77,7 +79,29 @@ class State:
     def mark_unsaved(self, changed: Mapping[str, NDArray[np.intp]]) -> None:
         """Undo `take_unsaved`, after a checkpoint failed."""
         for name in self.caps:
-            self._marks[name][changed[name]] |= UNSAVED
+            self.mark(name, changed[name], UNSAVED)
+
+    def mark(
+        self, table: str, numbers: NDArray[np.intp] | slice, bits: int = UNSAVED | UNPUBLISHED | UNSKETCHED
+    ) -> None:
+        self._marks[table][numbers] |= bits
+
+    def truncate(self, table: str, end: int) -> None:
+        """Drop a table's rows from `end` on, with all that was derived from them."""
+        used = int(self._used[table][0])
+        discard(self._rows[table], end, used)
+        self._used[table][0] = end
+        self.reindex(table, np.arange(end, used))
+        self.mark(table, slice(end, used), UNSAVED)  # should it grow over them again before the next checkpoint
+        for derived, rows in derived_beside(table, end).items():
+            if not derived.endswith(".buckets"):
+                discard(self._rows[derived], 0 if derived in ("sketch", "head.places") else rows, used)
+        if table == "items.rows":
+            head = self.model.head
+            head.census[:], head.level, head.size = 0, 0, 0
+            self.mark(table, slice(end), UNSKETCHED)
+        self._claimed.clear()
+        self.truncations += 1
 
     def room_for(self, name: str) -> NDArray[Any]:
         """An array at its full capacity."""
@@ -90,4 +114,4 @@ class State:
             indexed = self.memory.part(owner)
             (registry if f"{owner}.spills" in self.caps else recent_keys).reindex(indexed, numbers)
         if name == "items.rows":
-            self._marks[name][numbers] |= UNSKETCHED
+            self.mark(name, numbers, UNSKETCHED)

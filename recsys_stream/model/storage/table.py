@@ -6,12 +6,14 @@ A table is a field of a larger record, and holds the address of its rows. Row 0 
 from typing import Any, Generic
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numpy.typing import NDArray
 
 from recsys_stream.jit import intrinsic, step
-from recsys_stream.model.records import CACHE_LINE, I8, R, Record
+from recsys_stream.model.records import CACHE_LINE, I8, Flag, R, Record
 
 # Each reader of the marks clears its own bit.
 UNSAVED, UNPUBLISHED, UNSKETCHED = 1, 2, 4
@@ -21,15 +23,35 @@ _CHECK_BOUNDS = bool(numba.config.BOUNDSCHECK)
 class Extent(Record):
     used: I8  # rows that were ever handed out, with row 0
     live: I8
-    free: I8  # the first of a list of freed rows, linked by their `next`
+    free: I8  # the first of a list of freed rows, each linked by its first four bytes
 
 
 class Table(Record, Generic[R]):
     address: I8
-    marks: I8
     capacity: I8
     extent: Extent
     row: R  # there to carry the rows' type
+
+
+class SavedTable(Table[R]):
+    """One that checkpoints hold, and that counts against `max_memory`."""
+
+    marks: I8
+    cost: I8  # of a row, in bytes
+
+
+class Pool(SavedTable[R]):
+    """One whose rows are allocated and released."""
+
+    reuses_rows: Flag  # there to tell it from the others
+
+
+def as_bytes(rows: NDArray[Any]) -> NDArray[np.uint8]:
+    return rows.view(np.uint8).reshape(len(rows), rows.itemsize)
+
+
+def free_links(rows: NDArray[Any]) -> NDArray[np.int32]:
+    return as_bytes(rows)[:, :4].view(np.int32)[:, 0]
 
 
 def _address(context: Any, builder: Any, kind: Any, value: Any, field: str, offset: Any) -> Any:
@@ -124,6 +146,19 @@ def clear(_: Any, row: Any) -> Any:
 
 
 @intrinsic
+def _swap_link(_: Any, row: Any, link: Any) -> Any:
+    """Write a freed row's link, and return what it was."""
+
+    def build(_context: Any, builder: Any, _: Any, values: Any) -> Any:
+        place = builder.bitcast(values[0], cgutils.int32_t.as_pointer())
+        before = builder.load(place)
+        builder.store(values[1], place)
+        return before
+
+    return types.int32(row, types.int32), build
+
+
+@intrinsic
 def is_raised(_: Any, flag: Any) -> Any:
     """Read a one-byte array that another thread writes."""
 
@@ -144,28 +179,28 @@ def at(table: Table[R], number: int) -> R:
 
 
 @step
-def edit(table: Table[R], number: int) -> R:
+def edit(table: SavedTable[R], number: int) -> R:
     """A row to change: it goes into the next checkpoint."""
     mark(table, number)
     return at(table, number)
 
 
 @step
-def prefetch_to_edit(table: Table[Any], number: int) -> None:
+def prefetch_to_edit(table: SavedTable[Any], number: int) -> None:
     """With its mark: stores finish in order, so one that misses the cache holds up all after it."""
     prefetch(table, number)
     _prefetch_mark(table, number)
 
 
 @step
-def edit_beside(table: Table[R], number: int) -> R:
+def edit_beside(table: SavedTable[R], number: int) -> R:
     """As `edit`, in a table whose rows go with those of another and are not handed out."""
     table.extent.used = max(table.extent.used, number + 1)
     return edit(table, number)
 
 
 @step
-def next_in_ring(table: Table[Any]) -> int:
+def next_in_ring(table: SavedTable[Any]) -> int:
     """For a table that overwrites its oldest row. Its extent's `free` is the row that was written last."""
     extent = table.extent
     extent.free = extent.free + 1 if extent.free + 1 < table.capacity else 1
@@ -174,37 +209,33 @@ def next_in_ring(table: Table[Any]) -> int:
 
 
 @step
-def spare(table: Table[Any]) -> int:
+def spare(table: Pool[Any]) -> int:
     return int(table.capacity - 1 - table.extent.live)
 
 
 @step
-def allocate(table: Table[Any]) -> int:
-    """A zeroed row, but for its `generation` if it has one. The table must have one to spare."""
+def allocate(table: Pool[Any]) -> int:
+    """A zeroed row, but for its `generation` if it has one."""
     extent = table.extent
     extent.live += 1
-    number = int(extent.free)
-    if number:
-        extent.free = at(table, number).next
-    else:
-        number = extent.used
-        extent.used += 1
-    edit(table, number).next = 0
+    number = extent.free or extent.used
+    extent.used = max(extent.used, number + 1)
+    extent.free = _swap_link(edit(table, number), 0)
     prefetch(table, extent.free or extent.used + 1)
     return number
 
 
 @step
-def release(table: Table[Any], number: int) -> None:
+def release(table: Pool[Any], number: int) -> None:
     row = edit(table, number)
     clear(row)
-    row.next = table.extent.free
+    _swap_link(row, table.extent.free)
     table.extent.free = number
     table.extent.live -= 1
 
 
 @step
-def release_chain(table: Table[Any], number: int) -> None:
+def release_chain(table: Pool[Any], number: int) -> None:
     while number:
         following = at(table, number).next
         release(table, number)

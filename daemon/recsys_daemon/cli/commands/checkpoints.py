@@ -62,8 +62,6 @@ def restore(folder: Path, store: str, prefix: str, as_json: bool) -> None:
 def status_of(manifest: "Manifest") -> dict[str, Any]:
     from datetime import UTC, datetime
 
-    from recsys_stream.store.format import FORMAT
-
     written = datetime.fromtimestamp(manifest.written_at / 1000, UTC).isoformat(timespec="seconds")
     positions = {key: entry["offsets"] for key, entry in manifest.positions.items()}
-    return {"format": FORMAT, **manifest.summary, "written_at": written, "positions": positions}
+    return {"format": manifest.format, **manifest.summary, "written_at": written, "positions": positions}
