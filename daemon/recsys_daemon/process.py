@@ -15,6 +15,7 @@ SWITCH_SECONDS = 0.00005
 
 def run_daemon(options: RunOptions) -> Vitals:
     vitals = Vitals()
+    supervisor = vitals.supervisor
     worker = Worker(options, vitals)
     sys.setswitchinterval(SWITCH_SECONDS)
     announce_compiling()
@@ -22,12 +23,12 @@ def run_daemon(options: RunOptions) -> Vitals:
         from recsys_daemon.web.server import serve
 
         serve(*options.http, options.token, vitals)
-    vitals.spawn("systemd", lambda: systemd.keep_notifying(vitals))
+    supervisor.spawn("systemd", lambda: systemd.keep_notifying(supervisor, vitals.current.is_ready))
 
     def stop_gently() -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             # On a thread, since the signal may arrive while this one holds the event's lock.
-            signal.signal(number, lambda *_: vitals.spawn("signal", vitals.stop.set))
+            signal.signal(number, lambda *_: supervisor.spawn("signal", supervisor.stop.set))
 
     worker.run(on_loaded=stop_gently)
     return vitals

@@ -15,7 +15,7 @@ import yaml
 from devtools import install
 from recsys_daemon.cli.main import cli
 from recsys_daemon.monitoring import systemd
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.supervisor import Supervisor
 from tests.harness import COMMAND, click, command, send
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -136,20 +136,17 @@ def test_systemd_hears_of_readiness_progress_and_stopping(kafka, redis, start, n
 
 
 def test_the_watchdog_goes_unfed_while_a_thread_is_stuck(notify_socket, monkeypatch):
-    class Loaded(Vitals):
-        ready = True
-
     monkeypatch.setenv("NOTIFY_SOCKET", notify_socket.getsockname())
     monkeypatch.setattr(systemd, "EVERY_SECONDS", 0.005)
-    monkeypatch.setattr("recsys_daemon.monitoring.vitals.STALL_SECONDS", 0)
-    vitals = Loaded()
-    vitals.beat()
-    threading.Thread(target=systemd.keep_notifying, args=[vitals], daemon=True).start()
+    monkeypatch.setattr("recsys_daemon.monitoring.supervisor.STALL_SECONDS", 0)
+    supervisor = Supervisor()
+    supervisor.beat()
+    threading.Thread(target=systemd.keep_notifying, args=[supervisor, lambda: True], daemon=True).start()
     assert notify_socket.recv(200) == b"READY=1"
     notify_socket.settimeout(0.5)
     with pytest.raises(TimeoutError):
         notify_socket.recv(200)
-    vitals.rest()
+    supervisor.rest()
     notify_socket.settimeout(10)
     assert notify_socket.recv(200) == b"WATCHDOG=1"
-    vitals.stop.set()
+    supervisor.stop.set()

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from devtools import stored_model
 from devtools.streams import shop_log
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
+from recsys_daemon.monitoring.outages import Outages
 from recsys_daemon.runtime.checkpointer import Checkpointer
 from recsys_stream import Recommender
 from recsys_stream.errors import CheckpointError, SettingsError
@@ -33,7 +34,8 @@ def writing(store, prefix, **model_settings):
     """A model, and what checkpoints it as the daemon does."""
     persistent = PersistentModel.new(model_settings)
     with leased(store, prefix) as opened:
-        yield Recommender.over(persistent), Checkpointer(persistent, opened, Vitals()), opened
+        checkpointer = Checkpointer(persistent, opened, CheckpointerFigures(), FeedFigures(), Outages())
+        yield Recommender.over(persistent), checkpointer, opened
 
 
 def stored_bytes(opened):

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from recsys_daemon.cli import journey
 from recsys_daemon.cli.output import progress, show_rows
+from recsys_daemon.monitoring.figures import FeedFigures, LearnerFigures
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.warm_up import warm_up
 from recsys_daemon.web.server import serve
@@ -44,26 +45,26 @@ def run_demo(settings: dict[str, Any], http: tuple[str, int] | None, token: str 
         click.echo(f"Learned {len(past):,} purchases at a US grocer in {seconds:.1f} s (Complete Journey, 84.51°).")
     show_households(past, model.recommend, as_json)
     if url:
-        vitals.model, vitals.leading = model, True
+        vitals.current.model, vitals.current.leading = model, True
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             click.echo(f"\nThe console is at {url}, with the rest of the year streaming in. Ctrl-C stops it.")
             if sys.stdout.isatty():
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-            _stream(log[len(past) :], model, vitals)
+            _stream(log[len(past) :], model, vitals.learner, vitals.feed)
             signal.pause()
 
 
-def _stream(log: pa.Table, model: Recommender, vitals: Vitals) -> None:
+def _stream(log: pa.Table, model: Recommender, learner: LearnerFigures, feed: FeedFigures) -> None:
     started = time.monotonic()
     for start in range(0, len(log), STREAM_STEP):
         due = started + start / STREAM_RATE
         time.sleep(max(due - time.monotonic(), 0))
         for chunk in log[start : start + STREAM_STEP].to_batches():
-            vitals.quality.learn(model, from_table(chunk, model.engine.codes))
-        vitals.freshness = time.monotonic() - due
-        vitals.lag = max(int(vitals.freshness * STREAM_RATE) - STREAM_STEP, 0)
-    vitals.lag = 0
+            learner.quality.learn(model, from_table(chunk, model.engine.codes))
+        learner.freshness = time.monotonic() - due
+        feed.lag = max(int(learner.freshness * STREAM_RATE) - STREAM_STEP, 0)
+    feed.lag = 0
 
 
 def show_households(log: pa.Table, recommend: Callable[..., list[Scored]], as_json: bool) -> None:

@@ -22,11 +22,7 @@ class Definition(NamedTuple):
 
 
 def _model(key: str) -> Callable[[Vitals], Reading]:
-    return lambda vitals: vitals.model.status()[key] if vitals.model else None
-
-
-def _total(key: str) -> Callable[[Vitals], Reading]:
-    return lambda vitals: vitals.totals[key]
+    return lambda vitals: vitals.current.model.status()[key] if vitals.current.model else None
 
 
 def _age(moment: float | None) -> float | None:
@@ -34,7 +30,7 @@ def _age(moment: float | None) -> float | None:
 
 
 def _checkpoint_age(vitals: Vitals) -> Reading:
-    manifest = vitals.persistent and vitals.persistent.manifest
+    manifest = vitals.current.persistent and vitals.current.persistent.manifest
     return _age(manifest.written_at / 1000) if manifest else None
 
 
@@ -53,22 +49,26 @@ METRICS = [
     Definition(
         "recsys_rejections_total",
         "Bad events that this process has read.",
-        lambda vitals: {reason: vitals.rejections[reason] for reason in REASONS},
+        lambda vitals: {reason: vitals.feed.rejections[reason] for reason in REASONS},
         "reason",
     ),
     Definition(
         "recsys_dead_letters_failed_total",
         "Rejected messages that could not be sent to the dead-letter topic.",
-        _total("dead_letters_failed"),
+        lambda vitals: vitals.feed.dead_letters_failed,
     ),
     Definition(
-        "recsys_consumer_lag", "Messages or file rows not yet read; 0 on a standby.", lambda vitals: vitals.lag or 0
+        "recsys_consumer_lag",
+        "Messages or file rows not yet read; 0 on a standby.",
+        lambda vitals: vitals.feed.lag or 0,
     ),
-    Definition("recsys_learning_halted", "1 while a gap in the topic halts learning.", lambda vitals: vitals.halted),
+    Definition(
+        "recsys_learning_halted", "1 while a gap in the topic halts learning.", lambda vitals: vitals.feed.halted
+    ),
     Definition(
         "recsys_missing_messages",
         "Messages that expired unread, while that halts learning.",
-        lambda vitals: vitals.missing_messages,
+        lambda vitals: vitals.feed.missing_messages,
     ),
     Definition(
         "recsys_checkpoint_age_seconds",
@@ -78,13 +78,17 @@ METRICS = [
     Definition(
         "recsys_checkpoint_bytes_total",
         "Bytes of checkpoints that this process has written.",
-        _total("checkpoint_bytes"),
+        lambda vitals: vitals.checkpointer.bytes_written,
     ),
     Definition(
-        "recsys_backup_age_seconds", "Time since the newest scheduled backup.", lambda vitals: _age(vitals.backed_up_at)
+        "recsys_backup_age_seconds",
+        "Time since the newest scheduled backup.",
+        lambda vitals: _age(vitals.backups.backed_up_at),
     ),
     Definition(
-        "recsys_vectors_published_total", "Vectors that this process has written to Redis.", _total("vectors_published")
+        "recsys_vectors_published_total",
+        "Vectors that this process has written to Redis.",
+        lambda vitals: vitals.vector_publisher.vectors_written,
     ),
     Definition(
         "recsys_freshness_seconds",
@@ -94,28 +98,30 @@ METRICS = [
     Definition(
         "recsys_hit_rate",
         "How often an event's item was in its user's top 20 just before, over the last 1,000 sampled.",
-        lambda vitals: vitals.quality.hit_rate("ranker"),
+        lambda vitals: vitals.learner.quality.hit_rate("ranker"),
     ),
     Definition(
         "recsys_popular_hit_rate",
         "The same for the 20 most popular items.",
-        lambda vitals: vitals.quality.hit_rate("popular"),
+        lambda vitals: vitals.learner.quality.hit_rate("popular"),
     ),
     Definition(
         "recsys_requests_total",
         "Answers to API requests, and refusals.",
-        lambda vitals: vitals.requests.copy(),
+        lambda vitals: vitals.http.requests.copy(),
         "status",
     ),
     Definition(
         "recsys_longest_pause_seconds",
         "The longest that one batch has taken to learn in this process, with all that held it up.",
-        lambda vitals: vitals.longest_pause,
+        lambda vitals: vitals.learner.longest_pause,
     ),
     Definition("recsys_users", "Users in the model.", _model("users")),
     Definition("recsys_items", "Items in the model.", _model("items")),
     Definition(
-        "recsys_leader", "1 while this process learns and writes, 0 on a standby.", lambda vitals: vitals.leading
+        "recsys_leader",
+        "1 while this process learns and writes, 0 on a standby.",
+        lambda vitals: vitals.current.leading,
     ),
     Definition(
         "recsys_outages",

@@ -3,14 +3,15 @@
 import contextlib
 import os
 import socket
+from collections.abc import Callable
 
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.supervisor import Supervisor
 
 EVERY_SECONDS = 0.25
 START_EXTENSION_USEC = 30_000_000
 
 
-def keep_notifying(vitals: Vitals) -> None:
+def keep_notifying(supervisor: Supervisor, is_ready: Callable[[], bool]) -> None:
     address = os.environ.get("NOTIFY_SOCKET")
     if not address:
         return
@@ -20,11 +21,11 @@ def keep_notifying(vitals: Vitals) -> None:
             with contextlib.suppress(OSError):  # systemd is restarting itself, and will listen again
                 channel.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
 
-        while not vitals.ready and not vitals.stop.wait(EVERY_SECONDS):
+        while not is_ready() and not supervisor.stop.wait(EVERY_SECONDS):
             notify(f"EXTEND_TIMEOUT_USEC={START_EXTENSION_USEC}")
-        if vitals.ready:
+        if is_ready():
             notify("READY=1")
-        while not vitals.stop.wait(EVERY_SECONDS * 4):
-            if not vitals.stalled():
+        while not supervisor.stop.wait(EVERY_SECONDS * 4):
+            if not supervisor.stalled():
                 notify("WATCHDOG=1")
         notify("STOPPING=1")

@@ -1,102 +1,47 @@
-"""What the daemon's threads tell each other, the probes and the metrics."""
+"""All that the metrics, the probes and `/v1/status` read. A thread is handed only the parts that it needs."""
 
-import collections
-import contextlib
-import logging
-import threading
-import time
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from recsys_daemon.monitoring.live_quality import LiveQuality
-from recsys_daemon.monitoring.logs import Throttle
-from recsys_daemon.warm_up import warm_up
+from recsys_daemon.monitoring import figures
+from recsys_daemon.monitoring.outages import Outages
+from recsys_daemon.monitoring.supervisor import Supervisor
 from recsys_stream import Recommender
-from recsys_stream.errors import OutageError
 from recsys_stream.persistence import PersistentModel
-from recsys_stream.sources.base import Positions
-from recsys_stream.store.base import FencedError
 
-log = logging.getLogger(__name__)
 
-STALL_SECONDS = 60
-REMINDER_SECONDS = 60
-BACKLOG_MESSAGES = 20_000
+@dataclass(slots=True)
+class Current:
+    """The model that this process holds, and its role. The main thread writes it."""
+
+    model: Recommender | None = None  # once it can answer
+    persistent: PersistentModel | None = None  # the demo has none
+    leading: bool = False
+
+    def is_ready(self) -> bool:
+        return self.model is not None and (self.persistent is None or self.persistent.manifest is not None)
 
 
 class Vitals:
     def __init__(self) -> None:
-        self.persistent: PersistentModel | None = None
-        self.model: Recommender | None = None  # once it can answer
-        self.quality = LiveQuality()
-        self.freshness: float | None = None
-        self.requests: collections.Counter[str] = collections.Counter()
-        self.stop = threading.Event()
-        self.failure: BaseException | None = None
-        self.leading = False
-        self.lag: int | None = None
-        self.committed_positions: Positions = {}  # by this process
-        self.longest_pause = 0.0
-        self.halted = False
-        self.missing_messages = 0
-        self.backed_up_at: float | None = None
-        self.totals: collections.Counter[str] = collections.Counter()
-        self.rejections: collections.Counter[str] = collections.Counter()
-        self.outages: dict[str, Throttle] = {}
-        self._beats: dict[str, float] = {}
+        self.supervisor = Supervisor()
+        self.outages = Outages()
+        self.current = Current()
+        self.feed = figures.FeedFigures()
+        self.learner = figures.LearnerFigures()
+        self.checkpointer = figures.CheckpointerFigures()
+        self.vector_publisher = figures.VectorPublisherFigures()
+        self.backups = figures.BackupFigures()
+        self.http = figures.HttpFigures()
 
     @property
-    def ready(self) -> bool:
-        return self.model is not None and (self.persistent is None or self.persistent.manifest is not None)
-
-    @property
-    def in_backlog(self) -> bool:
-        return (self.lag or 0) > BACKLOG_MESSAGES
-
-    def adopt(self, persistent: PersistentModel) -> None:
-        model = Recommender.over(persistent)
-        warm_up(model)
-        self.persistent, self.model = persistent, model
+    def freshness(self) -> float | None:
+        """Seconds until the latest events' vectors were published or, with no Redis, until they were learned."""
+        published = self.vector_publisher.freshness
+        return self.learner.freshness if published is None else published
 
     def end_term(self) -> None:
-        self.freshness = None
-        self.leading, self.lag, self.halted, self.missing_messages = False, None, False, 0
-        self.outages = {job: reminder for job, reminder in self.outages.copy().items() if job == "the lease"}
-
-    def beat(self) -> None:
-        """The calling thread is making progress, or waiting for an outage to end, and will say so again."""
-        self._beats[threading.current_thread().name] = time.monotonic()
-
-    def rest(self) -> None:
-        """The calling thread is done, or starts work of unknown length."""
-        self._beats.pop(threading.current_thread().name, None)
-
-    def stalled(self) -> list[str]:
-        return [name for name, beat in self._beats.copy().items() if time.monotonic() - beat > STALL_SECONDS]
-
-    @contextlib.contextmanager
-    def riding_out(self, job: str) -> Iterator[None]:
-        """Swallow an outage, saying so when it starts, now and then while it lasts, and when it ends."""
-        try:
-            yield
-        except (OutageError, FencedError) as error:
-            if self.outages.setdefault(job, Throttle(REMINDER_SECONDS)).ready():
-                log.warning("%s waits: %s", job, error)
-        else:
-            if self.outages.pop(job, None):
-                log.info("%s works again", job)
-
-    def spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
-        """Start a thread whose failure stops the daemon."""
-
-        def guarded() -> None:
-            try:
-                work()
-            except BaseException as error:
-                self.failure = self.failure or error
-                self.stop.set()
-            finally:
-                self.rest()
-
-        thread = threading.Thread(target=guarded, name=name, daemon=True)
-        thread.start()
-        return thread
+        """Forget what is true only of a leader. Counts go on."""
+        self.current.leading = False
+        self.learner.freshness = self.vector_publisher.freshness = None
+        self.feed.lag, self.feed.halted, self.feed.missing_messages = None, False, 0
+        self.outages.forget_all_but("the lease")

@@ -7,7 +7,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.figures import BackupFigures
+from recsys_daemon.monitoring.outages import Outages
 from recsys_daemon.runtime.options import RunOptions
 from recsys_stream.errors import OutageError, RecsysError
 from recsys_stream.store.backup import back_up
@@ -20,24 +21,26 @@ _NAME = "%Y%m%dT%H%M%SZ"
 RETRY_SECONDS = 60
 
 
-def keep_backing_up(store: Store, folder: Path, options: RunOptions, vitals: Vitals, ending: threading.Event) -> None:
+def keep_backing_up(
+    store: Store, folder: Path, options: RunOptions, figures: BackupFigures, outages: Outages, ending: threading.Event
+) -> None:
     pause = 0.0
     while not ending.wait(pause):
         pause = min(RETRY_SECONDS, options.backup_seconds)
-        with vitals.riding_out("backing up"):
+        with outages.riding_out("backing up"):
             try:
-                pause = _back_up_if_due(store, folder, options, vitals)
+                pause = _back_up_if_due(store, folder, options, figures)
             except (OSError, RecsysError) as error:
                 raise OutageError(str(error)) from error  # a failed backup is no reason to stop learning
 
 
-def _back_up_if_due(store: Store, folder: Path, options: RunOptions, vitals: Vitals) -> float:
+def _back_up_if_due(store: Store, folder: Path, options: RunOptions, figures: BackupFigures) -> float:
     """Returns the seconds until the next is due. The newest backup's name is the schedule, so restarts keep it."""
     pattern = f"{options.prefix}-{'[0-9]' * 8}T{'[0-9]' * 6}Z"
     if backups := sorted(folder.glob(pattern)):
         stamp = backups[-1].name.rpartition("-")[2]
-        vitals.backed_up_at = datetime.strptime(stamp, _NAME).replace(tzinfo=UTC).timestamp()
-        if (wait := vitals.backed_up_at + options.backup_seconds - time.time()) > 0:
+        figures.backed_up_at = datetime.strptime(stamp, _NAME).replace(tzinfo=UTC).timestamp()
+        if (wait := figures.backed_up_at + options.backup_seconds - time.time()) > 0:
             return wait
     partial, now = folder / f".{options.prefix}-partial", datetime.now(UTC)
     shutil.rmtree(partial, ignore_errors=True)

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
+from recsys_daemon.monitoring.outages import Outages
 from recsys_stream.errors import CheckpointError
 from recsys_stream.model.fair_lock import FairLock
 from recsys_stream.persistence import PersistentModel
@@ -29,11 +30,18 @@ ALWAYS_COPIED_BYTES = 64 << 20
 
 
 class Checkpointer:
-    def __init__(self, persistent: PersistentModel, store: Store, vitals: Vitals) -> None:
-        self._persistent, self._store, self._vitals = persistent, store, vitals
-        self.between_batches = (
-            FairLock()
-        )  # the learner is inside from a batch's first event until its positions are set
+    def __init__(
+        self,
+        persistent: PersistentModel,
+        store: Store,
+        figures: CheckpointerFigures,
+        feed: FeedFigures,
+        outages: Outages,
+    ) -> None:
+        self._persistent, self._store = persistent, store
+        self._figures, self._feed, self._outages = figures, feed, outages
+        # The learner holds it from a batch's first event until its positions are set.
+        self.between_batches = FairLock()
         self.overtaken = False
         self._in_doubt: Manifest | None = None
         self._ending = threading.Event()
@@ -43,10 +51,10 @@ class Checkpointer:
         self._ending, pause = ending, EVERY_SECONDS
         while not ending.wait(pause):
             pause = EVERY_SECONDS
-            if self._vitals.in_backlog and not self._is_worth_a_pause():
+            if self._feed.in_backlog and not self._is_worth_a_pause():
                 continue
             started, self._rested = time.monotonic(), 0.0
-            with self._vitals.riding_out("checkpointing"):
+            with self._outages.riding_out("checkpointing"):
                 self.write(if_due=True)
                 pause = min(max((time.monotonic() - started - self._rested) / TIME_SHARE, pause), LONGEST_SECONDS)
 
@@ -91,10 +99,10 @@ class Checkpointer:
                     persistent.engine.state.mark_unsaved(snapshot.contents.changed)
             raise
         persistent.manifest, self._in_doubt = last.manifest, None
-        self._vitals.committed_positions = last.manifest.positions
+        self._figures.committed_positions = last.manifest.positions
 
     def _gains_from_a_head_start(self, previous: Manifest | None, taken: list[Snapshot]) -> bool:
-        if self._vitals.in_backlog or len(taken) == MOST_HEAD_STARTS:
+        if self._feed.in_backlog or len(taken) == MOST_HEAD_STARTS:
             return False
         with self._persistent.engine.lock:
             unsaved = self._persistent.engine.state.unsaved_bytes()
@@ -108,7 +116,7 @@ class Checkpointer:
 
     def _write_pieces(self, snapshot: Snapshot, gently: bool) -> None:
         self._store.write_pieces(self._with_rests(snapshot.pieces()) if gently else snapshot.pieces())
-        self._vitals.totals["checkpoint_bytes"] += snapshot.size
+        self._figures.bytes_written += snapshot.size
 
     def _with_rests(self, pieces: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
         """At full speed, this thread and a Redis beside it would leave requests no core."""
@@ -122,17 +130,16 @@ class Checkpointer:
         persistent, store = self._persistent, self._store
         if self._in_doubt and self._in_doubt.head == head:  # the commit went through, and only its answer was lost
             persistent.manifest = self._in_doubt
-        stored = (
-            persistent.manifest if persistent.manifest and persistent.manifest.head == head else self._read_manifest()
-        )
+        ours = persistent.manifest
+        stored = ours if ours and ours.head == head else self._read_manifest()
         if stored and not persistent.descends_from(stored):
             self.overtaken = True
             raise FencedError(f"another process has written to {store}")
         # What the last commit outdated was kept until now, for readers that were in the middle of it.
         present = drop_unused(store, stored)
-        if stored and stored is persistent.manifest and present == stored.piece_names():
+        if stored and stored is ours and present == stored.piece_names():
             return stored
-        if persistent.manifest and "checkpointing" not in self._vitals.outages:
+        if ours and "checkpointing" not in self._outages:
             log.warning("%s has lost all or a part of the checkpoint; writing it again from memory", store)
         return None
 

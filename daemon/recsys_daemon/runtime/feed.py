@@ -7,8 +7,10 @@ import queue
 import threading
 from collections.abc import Mapping
 
+from recsys_daemon.monitoring.figures import FeedFigures
 from recsys_daemon.monitoring.logs import Throttle
-from recsys_daemon.monitoring.vitals import REMINDER_SECONDS, Vitals
+from recsys_daemon.monitoring.outages import REMINDER_SECONDS, Outages
+from recsys_daemon.monitoring.supervisor import Supervisor
 from recsys_daemon.runtime.options import RunOptions
 from recsys_daemon.runtime.rejections import Rejections
 from recsys_stream.errors import OutageError, RecsysError
@@ -26,14 +28,19 @@ class Feed:
     """`deliveries` gives None once, when all that the source held at the start has come."""
 
     def __init__(
-        self, options: RunOptions, codes: Mapping[str, int], stored: Positions, start: Start, vitals: Vitals
+        self,
+        options: RunOptions,
+        codes: Mapping[str, int],
+        stored: Positions,
+        start: Start,
+        figures: FeedFigures,
+        supervisor: Supervisor,
+        outages: Outages,
     ) -> None:
-        self._options, self._vitals = options, vitals
+        self._options, self._figures, self._supervisor, self._outages = options, figures, supervisor, outages
         self.deliveries: queue.Queue[Delivery | None] = queue.Queue(QUEUED_BATCHES)
-        if vitals.persistent:  # a stored model keeps its objective, whether or not the config repeats it
-            options = with_objective(options, vitals.persistent.engine.settings.objective)
         self._source = open_source(options, codes, stored, start)
-        self._rejections = Rejections(vitals, options.dead_letters)
+        self._rejections = Rejections(options.dead_letters, figures, outages)
         self._halt_reminder = Throttle(REMINDER_SECONDS)
 
     def keep_reading(self, ending: threading.Event) -> None:
@@ -41,42 +48,42 @@ class Feed:
         with contextlib.closing(self._source), contextlib.closing(self._rejections):
             while not ending.is_set() and not (reached_end and self._options.until_end):
                 if self._options.kafka:  # sorting a file may rightly take any time
-                    self._vitals.beat()
+                    self._supervisor.beat()
                 if delivery := self._poll(ending):
                     for first, last in self._options.skip:
                         delivery.batch.skip_between(first, last + 1)
                     self._rejections.handle(delivery)
                     self._put(delivery, ending)
-                    if self._options.kafka and not self._vitals.lag and not self._options.until_end:
+                    if self._options.kafka and not self._figures.lag and not self._options.until_end:
                         ending.wait(GATHER_SECONDS)
                 if not reached_end and self._source.at_end():
                     reached_end = True
                     self._put(None, ending)
 
     def _poll(self, ending: threading.Event) -> Delivery | None:
-        vitals = self._vitals
+        figures = self._figures
         try:
-            with vitals.riding_out("reading"):
+            with self._outages.riding_out("reading"):
                 try:
                     delivery = self._source.poll()
                 except OutageError as error:
                     if self._options.until_end and self._source.lag is None:
                         raise RecsysError(str(error)) from error  # a job that never got going says so and ends
                     raise
-                vitals.lag, vitals.halted, vitals.missing_messages = self._source.lag, False, 0
+                figures.lag, figures.halted, figures.missing_messages = self._source.lag, False, 0
                 return delivery
             ending.wait(RETRY_SECONDS)
         except GapError as gap:
             if self._options.until_end:
                 raise
-            vitals.halted, vitals.missing_messages = True, gap.missing
+            figures.halted, figures.missing_messages = True, gap.missing
             if self._halt_reminder.ready():
                 log.error("%s", gap)
             ending.wait(HALTED_RETRY_SECONDS)
         return None
 
     def _put(self, delivery: Delivery | None, ending: threading.Event) -> None:
-        self._vitals.rest()
+        self._supervisor.rest()
         while not ending.is_set():
             with contextlib.suppress(queue.Full):
                 self.deliveries.put(delivery, timeout=0.1)

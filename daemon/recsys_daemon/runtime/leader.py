@@ -12,7 +12,7 @@ from recsys_daemon.monitoring.logs import Throttle
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.runtime.backups import keep_backing_up
 from recsys_daemon.runtime.checkpointer import Checkpointer
-from recsys_daemon.runtime.feed import Feed
+from recsys_daemon.runtime.feed import Feed, with_objective
 from recsys_daemon.runtime.lease import Lease
 from recsys_daemon.runtime.options import RunOptions
 from recsys_daemon.runtime.vector_publisher import VectorPublisher
@@ -37,15 +37,14 @@ class Leader:
     def __init__(
         self, options: RunOptions, persistent: PersistentModel, store: Store, lease: Lease, vitals: Vitals
     ) -> None:
-        self._options, self._persistent, self._store, self._lease, self._vitals = (
-            options,
-            persistent,
-            store,
-            lease,
-            vitals,
-        )
-        self._checkpointer = Checkpointer(persistent, store, vitals)
-        self._vector_publisher = VectorPublisher(persistent, store, vitals) if isinstance(store, RedisStore) else None
+        self._options, self._persistent, self._store, self._lease = options, persistent, store, lease
+        self._vitals, self._supervisor, self._figures = vitals, vitals.supervisor, vitals.learner
+        self._checkpointer = Checkpointer(persistent, store, vitals.checkpointer, vitals.feed, vitals.outages)
+        self._vector_publisher: VectorPublisher | None = None
+        if isinstance(store, RedisStore):
+            self._vector_publisher = VectorPublisher(
+                persistent, store, vitals.vector_publisher, vitals.feed, vitals.supervisor, vitals.outages
+            )
         self._model = Recommender.over(persistent)
         self._ending = threading.Event()
         self._reported = (time.monotonic(), persistent.engine.summary()["events_learned"])
@@ -53,22 +52,24 @@ class Leader:
         """Whether the daemon's work is done, and all of it is in the checkpoint."""
 
     def lead(self) -> None:
-        vitals, engine = self._vitals, self._persistent.engine
+        options, vitals = self._options, self._vitals
         if self._persistent.manifest is None and not self._insist("checkpointing", self._checkpointer.write):
             return
-        start = Start(self._options.start, engine.learned_until)
-        feed = Feed(self._options, engine.codes, self._persistent.positions, start, vitals)
+        feed = self._open_feed()
         reading = self._spawn("feed", feed.keep_reading)
         self._spawn("upkeep", self._keep_ahead)
         writers = [self._spawn("checkpoints", self._checkpointer.keep_writing)]
         if self._vector_publisher:
             writers.append(self._spawn("publishing", self._vector_publisher.keep_publishing))
-        if folder := self._options.backup_dir:
-            self._spawn("backups", functools.partial(keep_backing_up, self._store, folder, self._options, vitals))
+        if folder := options.backup_dir:
+            backing_up = functools.partial(
+                keep_backing_up, self._store, folder, options, vitals.backups, vitals.outages
+            )
+            self._spawn("backups", backing_up)
         try:
             reached_end = self._learn(feed)
         finally:
-            vitals.rest()
+            self._supervisor.rest()
             self._ending.set()
             if self._vector_publisher:
                 self._vector_publisher.news.set()
@@ -78,26 +79,33 @@ class Leader:
             self._wind_up(reached_end)
         reading.join(FLUSH_SECONDS)  # it may be stuck in a call, and holds nothing that must be saved
 
+    def _open_feed(self) -> Feed:
+        persistent, engine, vitals = self._persistent, self._persistent.engine, self._vitals
+        # A stored model keeps its objective, whether or not the config repeats it.
+        options = with_objective(self._options, engine.settings.objective)
+        start = Start(options.start, engine.learned_until)
+        return Feed(options, engine.codes, persistent.positions, start, vitals.feed, vitals.supervisor, vitals.outages)
+
     def _spawn(self, name: str, work: Callable[[threading.Event], None]) -> threading.Thread:
-        return self._vitals.spawn(name, functools.partial(work, self._ending))
+        return self._supervisor.spawn(name, functools.partial(work, self._ending))
 
     def _keep_ahead(self, ending: threading.Event) -> None:
         """Does on another core what would otherwise hold up the learner."""
         engine, searchable = self._persistent.engine, None
-        while not ending.wait(BACKLOG_UPKEEP_SECONDS if self._vitals.in_backlog else UPKEEP_SECONDS):
+        while not ending.wait(BACKLOG_UPKEEP_SECONDS if self._vitals.feed.in_backlog else UPKEEP_SECONDS):
             engine.state.claim_ahead()
-            if not self._vitals.in_backlog and searchable is not self._persistent.positions:
+            if not self._vitals.feed.in_backlog and searchable is not self._persistent.positions:
                 searchable = self._persistent.positions
                 engine.prepare_for_search()
 
     def _is_leader(self) -> bool:
-        return self._lease.held and not self._checkpointer.overtaken and self._vitals.failure is None
+        return self._lease.held and not self._checkpointer.overtaken and self._supervisor.failure is None
 
     def _learn(self, feed: Feed) -> bool:
         """Returns whether it stopped because `--until-end` is fulfilled."""
         report = Throttle(1)
-        while self._is_leader() and not self._vitals.stop.is_set():
-            self._vitals.beat()
+        while self._is_leader() and not self._supervisor.stop.is_set():
+            self._supervisor.beat()
             with contextlib.suppress(queue.Empty):
                 delivery = feed.deliveries.get(timeout=0.1)
                 if delivery:
@@ -122,47 +130,37 @@ class Leader:
         positions = persistent.positions | delivery.positions
         if self._vector_publisher:
             self._vector_publisher.learning_to = positions
-        self._vitals.rest()  # a large checkpoint holds the learner for as long as it takes to write
+        self._supervisor.rest()  # a large checkpoint holds the learner for as long as it takes to write
         with self._checkpointer.between_batches:
-            self._vitals.beat()
+            self._supervisor.beat()
             if delivery.rehearsal:
                 persistent.engine.learn(delivery.batch, rehearsal=True)
             else:
-                self._vitals.quality.learn(self._model, delivery.batch)
+                self._figures.quality.learn(self._model, delivery.batch)
             persistent.positions = positions
-        self._vitals.longest_pause = max(self._vitals.longest_pause, time.time() - taken_up)
+        self._figures.longest_pause = max(self._figures.longest_pause, time.time() - taken_up)
         # A file's rows have no time of arrival, so theirs is when they were taken up.
         arrived = int(delivery.batch.rows["received"][:1].sum()) / 1000 or taken_up
         if self._vector_publisher:
             self._vector_publisher.note_learned(arrived)
         else:
-            self._vitals.freshness = max(time.time() - arrived, 0)
+            self._figures.freshness = max(time.time() - arrived, 0)
 
     def _report_progress(self) -> None:
-        vitals, now, summary = self._vitals, time.monotonic(), self._persistent.engine.summary()
-        seconds, events = now - self._reported[0], summary["events_learned"] - self._reported[1]
-        if seconds >= (BACKLOG_REPORT_SECONDS if vitals.in_backlog else LIVE_REPORT_SECONDS):
-            self._reported = (now, summary["events_learned"])
-            if events or vitals.lag:
-                log.info(
-                    "%s events learned (%s/s), %s users, %s items, %s to go",
-                    *(
-                        f"{count:,.0f}"
-                        for count in (
-                            summary["events_learned"],
-                            events / seconds,
-                            summary["users"],
-                            summary["items"],
-                            vitals.lag or 0,
-                        )
-                    ),
-                )
+        feed, now, summary = self._vitals.feed, time.monotonic(), self._persistent.engine.summary()
+        learned = summary["events_learned"]
+        seconds, events = now - self._reported[0], learned - self._reported[1]
+        if seconds >= (BACKLOG_REPORT_SECONDS if feed.in_backlog else LIVE_REPORT_SECONDS):
+            self._reported = (now, learned)
+            if events or feed.lag:
+                counts = (learned, events / seconds, summary["users"], summary["items"], feed.lag or 0)
+                log.info("%s events learned (%s/s), %s users, %s items, %s to go", *(f"{n:,.0f}" for n in counts))
 
     def _wind_up(self, reached_end: bool) -> None:
         vector_publisher = self._vector_publisher
         if reached_end and self._insist("checkpointing", self._last_checkpoint):
             self.finished = vector_publisher is None or self._insist("publishing", vector_publisher.finish)
-        if self._vitals.stop.is_set() and not self.finished:
+        if self._supervisor.stop.is_set() and not self.finished:
             try:
                 self._last_checkpoint()
             except (OutageError, FencedError) as error:
@@ -181,9 +179,9 @@ class Leader:
     def _insist(self, job: str, work: Callable[[], None]) -> bool:
         """Try through outages, for as long as this process leads and is not told to stop."""
         while self._is_leader():
-            with self._vitals.riding_out(job):
+            with self._vitals.outages.riding_out(job):
                 work()
                 return True
-            if self._vitals.stop.wait(RETRY_SECONDS):
+            if self._supervisor.stop.wait(RETRY_SECONDS):
                 break
         return False

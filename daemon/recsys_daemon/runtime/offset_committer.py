@@ -3,7 +3,9 @@
 import contextlib
 import threading
 
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.figures import CheckpointerFigures
+from recsys_daemon.monitoring.outages import Outages
+from recsys_daemon.monitoring.supervisor import Supervisor
 from recsys_daemon.runtime.options import RunOptions
 from recsys_stream.sources.base import Positions
 
@@ -14,8 +16,11 @@ LAST_SECONDS = 2.0
 class OffsetCommitter:
     """Does nothing for a file. Kafka's faults here never hold up learning or stopping."""
 
-    def __init__(self, options: RunOptions, vitals: Vitals) -> None:
-        self._vitals, self._done = vitals, threading.Event()
+    def __init__(
+        self, options: RunOptions, checkpointer: CheckpointerFigures, supervisor: Supervisor, outages: Outages
+    ) -> None:
+        self._checkpointer, self._supervisor, self._outages = checkpointer, supervisor, outages
+        self._done = threading.Event()
         self._thread: threading.Thread | None = None
         self._group = None
         if options.kafka:
@@ -27,7 +32,7 @@ class OffsetCommitter:
         return self._group is not None and self._group.has_offsets()
 
     def start(self) -> None:
-        self._thread = self._vitals.spawn("offsets", self._keep_committing)
+        self._thread = self._supervisor.spawn("offsets", self._keep_committing)
 
     def finish(self) -> None:
         self._done.set()
@@ -42,7 +47,7 @@ class OffsetCommitter:
         with contextlib.closing(self._group):
             while not is_last:
                 is_last = self._done.wait(EVERY_SECONDS)
-                if (positions := self._vitals.committed_positions) != committed:
-                    with self._vitals.riding_out("the consumer group"):
+                if (positions := self._checkpointer.committed_positions) != committed:
+                    with self._outages.riding_out("the consumer group"):
                         self._group.commit(positions)
                         committed = positions

@@ -5,8 +5,9 @@ import itertools
 import logging
 import time
 
+from recsys_daemon.monitoring.figures import FeedFigures
 from recsys_daemon.monitoring.logs import Throttle
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.outages import Outages
 from recsys_stream.errors import OutageError
 from recsys_stream.events.batch import Rejection
 from recsys_stream.sources.base import Delivery
@@ -22,8 +23,8 @@ RETRY_SECONDS = 30
 
 
 class Rejections:
-    def __init__(self, vitals: Vitals, dead_letters: KafkaAddress | None) -> None:
-        self._vitals, self._address = vitals, dead_letters
+    def __init__(self, dead_letters: KafkaAddress | None, figures: FeedFigures, outages: Outages) -> None:
+        self._address, self._figures, self._outages = dead_letters, figures, outages
         self._samples: dict[str, Throttle] = collections.defaultdict(lambda: Throttle(SAMPLE_SECONDS))
         self._producer: Producer | None = None
         self._failed_at = -float("inf")
@@ -32,20 +33,20 @@ class Rejections:
         """Call before the batch is learned, so that no checkpoint is ahead of its dead letters."""
         rejections = [] if delivery.rehearsal else list(delivery.batch.rejections())
         for origin, reason, explanation in rejections:
-            self._vitals.rejections[reason] += 1
+            self._figures.rejections[reason] += 1
             if self._samples[reason].ready():
-                count = self._vitals.rejections[reason]
+                count = self._figures.rejections[reason]
                 log.warning(
                     "rejected %s: %s [%s, %s so far]", delivery.locate(origin), explanation, reason, f"{count:,}"
                 )
         if rejections and self._address:
             letters = [next(group) for _, group in itertools.groupby(rejections, lambda rejection: rejection.origin)]
-            self._vitals.totals["dead_letters_failed"] += len(letters)
+            self._figures.dead_letters_failed += len(letters)
             # A dead-letter topic that cannot be written must not stop the stream.
             if time.monotonic() - self._failed_at > RETRY_SECONDS:
-                with self._vitals.riding_out("the dead-letter topic"):
+                with self._outages.riding_out("the dead-letter topic"):
                     self._send(self._address, delivery, letters)
-                    self._vitals.totals["dead_letters_failed"] -= len(letters)
+                    self._figures.dead_letters_failed -= len(letters)
 
     def close(self) -> None:
         producer, self._producer = self._producer, None

@@ -6,8 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from recsys_daemon.monitoring.figures import FeedFigures, VectorPublisherFigures
 from recsys_daemon.monitoring.logs import Throttle
-from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.monitoring.outages import Outages
+from recsys_daemon.monitoring.supervisor import Supervisor
 from recsys_stream.errors import OutageError
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Positions, has_reached
@@ -29,13 +31,22 @@ SWEPT_PER_EVENT, SWEPT_PER_SECOND, MOST_SWEPT_PER_SECOND = 5, 2000, 20_000
 
 
 class VectorPublisher:
-    def __init__(self, persistent: PersistentModel, store: RedisStore, vitals: Vitals) -> None:
-        self._persistent, self._store, self._vitals = persistent, store, vitals
+    def __init__(
+        self,
+        persistent: PersistentModel,
+        store: RedisStore,
+        figures: VectorPublisherFigures,
+        feed: FeedFigures,
+        supervisor: Supervisor,
+        outages: Outages,
+    ) -> None:
+        self._persistent, self._store = persistent, store
+        self._figures, self._feed, self._supervisor, self._outages = figures, feed, supervisor, outages
         self.news = threading.Event()
         self.learning_to: Positions = persistent.positions  # set before a batch is learned
         self.caught_up = False
         self._waiting_since = math.inf  # the arrival of the oldest event whose vectors are not yet out
-        self._run: _Run | None = None
+        self._replication: _Replication | None = None
 
     def note_learned(self, arrived: float) -> None:
         self._waiting_since = min(self._waiting_since, arrived)
@@ -43,44 +54,44 @@ class VectorPublisher:
 
     def keep_publishing(self, ending: threading.Event) -> None:
         while not ending.is_set():
-            self._vitals.beat()
-            with self._vitals.riding_out("publishing"):
-                # After a fault nobody knows what Redis holds, so the run is dropped and all is written again.
-                run, self._run = self._run or self._begin(), None
-                if run:
+            self._supervisor.beat()
+            with self._outages.riding_out("publishing"):
+                # After a fault nobody knows what Redis holds, so a new replication writes everything again.
+                replication, self._replication = self._replication or self._begin(), None
+                if replication:
                     try:
-                        self._turn(run, ending)
-                        self._run = run
+                        self._turn(replication, ending)
+                        self._replication = replication
                     except FullError:
-                        self._remove_until_there_is_room(run.sync, ending)
-            if self._run is None:
-                ending.wait(RETRY_SECONDS if "publishing" in self._vitals.outages else WAITING_SECONDS)
+                        self._remove_until_there_is_room(replication.sync, ending)
+            if self._replication is None:
+                ending.wait(RETRY_SECONDS if "publishing" in self._outages else WAITING_SECONDS)
 
     def finish(self) -> None:
         """Publish every vector, once learning has ended."""
-        run, self._run = self._run, None
-        if run is None or not run.writer.is_intact():
-            run = _Run(self._persistent, VectorWriter(self._store))
-        run.sync.finish(self._persistent.positions)
+        replication, self._replication = self._replication, None
+        if replication is None or not replication.writer.is_intact():
+            replication = _Replication(self._persistent, VectorWriter(self._store))
+        replication.sync.finish(self._persistent.positions)
 
     def flush(self, seconds: float) -> None:
         """Publish what the last events touched. The next leader publishes everything anyway."""
-        deadline = time.monotonic() + seconds
-        while self._run and not self._run.send_fresh(self.learning_to) and time.monotonic() < deadline:
+        replication, deadline = self._replication, time.monotonic() + seconds
+        while replication and not replication.send_fresh(self.learning_to) and time.monotonic() < deadline:
             pass
 
     def _remove_until_there_is_room(self, sync: VectorSync, ending: threading.Event) -> None:
         """Deletions must not wait for memory."""
         while not ending.is_set():
             for _ in itertools.chain([None], sync.remove_strangers()):
-                self._vitals.beat()
+                self._supervisor.beat()
                 sync.remove_departed()
-            with self._vitals.riding_out("publishing"):
+            with self._outages.riding_out("publishing"):
                 sync.send_fallbacks()
                 return
             ending.wait(RETRY_SECONDS)
 
-    def _begin(self) -> "_Run | None":
+    def _begin(self) -> "_Replication | None":
         if self._store.head() is None:
             raise OutageError(f"{self._store} holds no checkpoint yet")
         writer = VectorWriter(self._store)
@@ -88,31 +99,31 @@ class VectorPublisher:
         published = writer.published_positions()
         may_be_old = not published and RESTORED in self._persistent.engine.notes
         if self.caught_up or (not may_be_old and has_reached(self._persistent.positions, published)):
-            return _Run(self._persistent, writer)
+            return _Replication(self._persistent, writer)
         return None
 
-    def _turn(self, run: "_Run", ending: threading.Event) -> None:
+    def _turn(self, replication: "_Replication", ending: threading.Event) -> None:
         self.news.clear()
-        started, written = time.monotonic(), run.sync.vectors_written
-        if run.check_due.ready() and not run.writer.is_intact():
+        started, written = time.monotonic(), replication.sync.vectors_written
+        if replication.check_due.ready() and not replication.writer.is_intact():
             raise OutageError(f"{self._store} has lost published vectors; all are written again")
-        run.send_fallbacks()
+        replication.send_fallbacks()
         waiting_since = self._waiting_since
-        was_all = run.send_fresh(self.learning_to)
+        was_all = replication.send_fresh(self.learning_to)
         if waiting_since < math.inf:
-            self._vitals.freshness = max(time.time() - waiting_since, 0)
+            self._figures.freshness = max(time.time() - waiting_since, 0)
             self._waiting_since = math.inf if was_all else waiting_since
-        is_urgent = next(run.background)
-        self._vitals.totals["vectors_published"] += run.sync.vectors_written - written
-        if self._vitals.in_backlog:
+        is_urgent = next(replication.background)
+        self._figures.vectors_written += replication.sync.vectors_written - written
+        if self._feed.in_backlog:
             ending.wait(min(max((time.monotonic() - started) / BACKLOG_TIME_SHARE, COALESCE_SECONDS), IDLE_SECONDS))
         elif was_all and not is_urgent:
             time.sleep(COALESCE_SECONDS)
-            self.news.wait(KEYS_PER_WRITE / MOST_SWEPT_PER_SECOND if run.sweeping else IDLE_SECONDS)
+            self.news.wait(KEYS_PER_WRITE / MOST_SWEPT_PER_SECOND if replication.sweeping else IDLE_SECONDS)
 
 
-class _Run:
-    """An unbroken run of publishing."""
+class _Replication:
+    """Writes every vector and then keeps Redis current, until a fault."""
 
     def __init__(self, persistent: PersistentModel, writer: VectorWriter) -> None:
         self._persistent, self.writer = persistent, writer

@@ -11,6 +11,8 @@ from recsys_daemon.runtime.leader import Leader
 from recsys_daemon.runtime.lease import Lease
 from recsys_daemon.runtime.offset_committer import OffsetCommitter
 from recsys_daemon.runtime.options import RunOptions
+from recsys_daemon.warm_up import warm_up
+from recsys_stream import Recommender
 from recsys_stream.errors import CheckpointError, OutageError, RecsysError
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.store.checkpoints import read_manifest
@@ -27,34 +29,34 @@ FOLLOW_SECONDS = 0.1
 class Worker:
     def __init__(self, options: RunOptions, vitals: Vitals) -> None:
         self._options, self._vitals = options, vitals
+        self._supervisor, self._outages, self._current = vitals.supervisor, vitals.outages, vitals.current
         self._store = open_store(options.store, options.prefix)
-        self._offset_committer = OffsetCommitter(options, vitals)
+        self._offset_committer = OffsetCommitter(options, vitals.checkpointer, vitals.supervisor, vitals.outages)
         self._has_strayed = False  # whether the model holds events that no checkpoint does
 
     def run(self, on_loaded: Callable[[], None] = lambda: None) -> None:
-        vitals = self._vitals
         with contextlib.closing(self._store):
             persistent = self._load()
             if persistent is None:
                 return
-            vitals.adopt(persistent)
+            self._adopt(persistent)
             gc.freeze()
             on_loaded()
-            lease = Lease(self._store, vitals)
+            lease = Lease(self._store, self._supervisor, self._outages)
             self._offset_committer.start()
             try:
                 self._take_turns(lease)
             finally:
                 lease.release()
             self._offset_committer.finish()
-        if vitals.failure:
-            raise vitals.failure
+        if self._supervisor.failure:
+            raise self._supervisor.failure
 
     def _load(self) -> PersistentModel | None:
         options, store = self._options, self._store
         blank = PersistentModel.new(options.model)  # so that a wrong setting is named before any wait
-        while not self._vitals.stop.is_set():
-            with contextlib.nullcontext() if options.until_end else self._vitals.riding_out("the start"):
+        while not self._supervisor.stop.is_set():
+            with contextlib.nullcontext() if options.until_end else self._outages.riding_out("the start"):
                 if store.read_manifest() if options.fresh else read_manifest(store):
                     persistent = PersistentModel.load(store, options.model)
                     log.info("loaded from %s: %s", store, describe(persistent.engine.summary()))
@@ -65,17 +67,22 @@ class Worker:
                         "let a running instance write it again, `restore` a backup, or start anew with --fresh"
                     )
                 return blank
-            self._vitals.stop.wait(RETRY_SECONDS)
+            self._supervisor.stop.wait(RETRY_SECONDS)
         return None
 
+    def _adopt(self, persistent: PersistentModel) -> None:
+        model = Recommender.over(persistent)
+        warm_up(model)
+        self._current.persistent, self._current.model = persistent, model
+
     def _take_turns(self, lease: Lease) -> None:
-        vitals, started, announced = self._vitals, time.monotonic(), False
-        while not vitals.stop.is_set():
-            held, current = lease.held, None
-            with vitals.riding_out("following"):
-                current = self._follow()
-            if current and held:
-                if self._lead(current, lease):
+        started, announced = time.monotonic(), False
+        while not self._supervisor.stop.is_set():
+            held, followed = lease.held, None
+            with self._outages.riding_out("following"):
+                followed = self._follow()
+            if followed and held:
+                if self._lead(followed, lease):
                     return
                 announced = False
             elif self._options.until_end and not held and time.monotonic() - started > LEASE_MS / 1000 + 2:
@@ -84,27 +91,27 @@ class Worker:
                 if not announced and not held:
                     announced = True
                     log.info("standing by until the lease on %s is free", self._store)
-                vitals.stop.wait(FOLLOW_SECONDS)
+                self._supervisor.stop.wait(FOLLOW_SECONDS)
 
     def _lead(self, persistent: PersistentModel, lease: Lease) -> bool:
         """Returns whether the daemon is done."""
         log.info("leading: learning from %s into %s", self._options.source, self._store)
         leader = Leader(self._options, persistent, self._store, lease, self._vitals)
-        self._vitals.leading = True
+        self._current.leading = True
         try:
             leader.lead()
         finally:
             self._vitals.end_term()
         if leader.finished:
             log.info("stopped at a checkpoint: %s", describe(persistent.engine.summary()))
-        elif not self._vitals.stop.is_set():
+        elif not self._supervisor.stop.is_set():
             log.warning("another instance has taken over %s", self._store)
             self._has_strayed = True
         return leader.finished
 
     def _follow(self) -> PersistentModel:
         """Bring the model up to the store's checkpoint, unless the store is the one that is behind."""
-        persistent, store = self._vitals.persistent, self._store
+        persistent, store = self._current.persistent, self._store
         assert persistent is not None
         head = store.head()
         if head is None or (persistent.manifest and persistent.manifest.head == head and not self._has_strayed):
@@ -116,7 +123,7 @@ class Worker:
             return persistent
         if self._has_strayed or not persistent.follow(store, stored):
             persistent = PersistentModel.load(store, self._options.model)
-            self._vitals.adopt(persistent)
+            self._adopt(persistent)
             self._has_strayed = False
         persistent.engine.prepare_for_search()
         return persistent

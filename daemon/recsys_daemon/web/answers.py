@@ -31,8 +31,8 @@ class Answers:
 
     @property
     def _model(self) -> Recommender:
-        assert self._vitals.model is not None  # requests are turned away until it is loaded
-        return self._vitals.model
+        assert self._vitals.current.model is not None  # requests are turned away until it is loaded
+        return self._vitals.current.model
 
     def recommend(self, ask: shapes.Recommend) -> shapes.Items:
         arguments: dict[str, Any] = _filters(ask) | {
@@ -90,19 +90,17 @@ class Answers:
         return shapes.User(held["user"], held["aliases"], held["features"], len(held["history"]), history)
 
     def status(self, _: shapes.NoArguments) -> shapes.Status:
-        vitals, model = self._vitals, self._model
+        vitals, model, quality = self._vitals, self._model, self._vitals.learner.quality
         recent = [
-            user
-            for user in dict.fromkeys(reversed(vitals.quality.recent_users.copy()))
-            if model.user_vector(user) is not None
+            user for user in dict.fromkeys(reversed(quality.recent_users.copy())) if model.user_vector(user) is not None
         ]
         return shapes.Status(
             **model.status(),
-            leader=vitals.leading,
-            lag=vitals.lag or 0,
+            leader=vitals.current.leading,
+            lag=vitals.feed.lag or 0,
             freshness_seconds=vitals.freshness,
-            hit_rate=vitals.quality.hit_rate("ranker"),
-            popular_hit_rate=vitals.quality.hit_rate("popular"),
+            hit_rate=quality.hit_rate("ranker"),
+            popular_hit_rate=quality.hit_rate("popular"),
             latest_event=model.engine.learned_until if model.engine.learned_until >= 0 else None,
             recent_users=recent[:RECENT_USERS],
         )

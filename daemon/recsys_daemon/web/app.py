@@ -43,7 +43,7 @@ class _Api:
         self._slow_lane, self._slow_requests = ThreadPoolExecutor(2, "slow-requests"), 0
 
     async def handle(self, endpoint: Endpoint, request: Request) -> Response:
-        if not self._vitals.ready:
+        if not self._vitals.current.is_ready():
             raise HTTPException(503, "no model is loaded yet")
         ask = await _arguments(request, endpoint.takes)
         # Every request that has come in gets this far before any is answered, so the wait is the queue's length.
@@ -58,7 +58,7 @@ class _Api:
             raise HTTPException(422, str(error)) from error
         except NotFoundError as error:
             raise HTTPException(404, str(error)) from error
-        self._vitals.requests["200"] += 1
+        self._vitals.http.requests["200"] += 1
         return Response(_encode(answer), media_type="application/json")
 
     async def _off_the_loop(self, endpoint: Endpoint, ask: Any) -> Any:
@@ -99,11 +99,12 @@ def make_app(vitals: Vitals, guard: Guard) -> Starlette:
         return Route(path, guarded, methods=["GET", "POST"] if holds_data else ["GET"])
 
     async def healthz(_: Request) -> Response:
-        stalled = vitals.stalled()
+        stalled = vitals.supervisor.stalled()
         return PlainTextResponse(f"stalled: {', '.join(stalled)}\n", 503) if stalled else PlainTextResponse("ok\n")
 
     async def readyz(_: Request) -> Response:
-        return PlainTextResponse("ok\n") if vitals.ready else PlainTextResponse("no model is loaded yet\n", 503)
+        is_ready = vitals.current.is_ready()
+        return PlainTextResponse("ok\n") if is_ready else PlainTextResponse("no model is loaded yet\n", 503)
 
     async def metrics(_: Request) -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
@@ -115,7 +116,7 @@ def make_app(vitals: Vitals, guard: Guard) -> Starlette:
         return FileResponse(file, headers=_PAGE_HEADERS)
 
     async def problem(_: Request, error: Any) -> Response:
-        vitals.requests[str(error.status_code)] += 1
+        vitals.http.requests[str(error.status_code)] += 1
         return Response(_encode(Problem(error.detail)), error.status_code, error.headers, "application/json")
 
     routes = [route(each.path, functools.partial(api.handle, each), holds_data=True) for each in ENDPOINTS]

@@ -33,7 +33,7 @@ def serve(host: str, port: int, token: str | None, vitals: Vitals) -> str:
     )
     config.timeout_graceful_shutdown = FINISH_SECONDS
     server = uvicorn.Server(config)
-    thread = vitals.spawn("http", lambda: server.run([listener]))
+    thread = vitals.supervisor.spawn("http", lambda: server.run([listener]))
 
     @atexit.register
     def stop() -> None:

@@ -102,6 +102,6 @@ def run(as_json: bool, **flags: Any) -> None:
     from recsys_daemon.process import run_daemon
 
     options = run_options(**flags)
-    persistent = run_daemon(options).persistent
+    persistent = run_daemon(options).current.persistent
     if persistent and persistent.manifest and (as_json or options.until_end):
         show_fields(status_of(persistent.manifest), as_json)
