@@ -14,15 +14,24 @@ from typing import Self
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from devtools import releases
 from devtools.servers import wait_until
 
 COMMAND = str(Path(sys.executable).with_name("recsys-stream"))
 
 
+def program(release: str | None = None) -> tuple[list[str], dict[str, str]]:
+    """The command `recsys-stream` and its environment: this checkout's, or those of a release's commit."""
+    if release is None:
+        return [COMMAND], dict(os.environ)
+    return releases.command(release), os.environ | releases.environment(release)
+
+
 class Daemon:
-    def __init__(self, *flags: object, env: dict[str, str] | None = None) -> None:
-        arguments = [COMMAND, "run", "--http", "127.0.0.1:0", *map(str, flags)]
-        self.process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {}))
+    def __init__(self, *flags: object, env: dict[str, str] | None = None, release: str | None = None) -> None:
+        command, environment = program(release)
+        arguments = [*command, "run", "--http", "127.0.0.1:0", *map(str, flags)]
+        self.process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=environment | (env or {}))
         self.log = ""
         self._reading = threading.Thread(target=self._read_log, daemon=True)
         self._reading.start()

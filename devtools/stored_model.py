@@ -1,17 +1,29 @@
-"""Writes a small model of the current checkpoint format, with its answers, for every later version to open."""
+"""`python -m devtools.stored_model FORMAT` writes models of that checkpoint format, for every later version to open.
+
+A released format is written by the release's own code, and any other by this checkout's.
+"""
 
 import json
-import shutil
+import subprocess
+import sys
 import tempfile
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from devtools import full_model
+from devtools.daemon import Daemon, program
+from devtools.releases import RELEASED_FORMATS, ROOT
+from devtools.stored_answers import answers
 from devtools.streams import START_MS, shop_log
 from recsys_stream import Recommender
 from recsys_stream.store.format import FORMAT
 
-FOLDER = Path(__file__).parent.parent / "tests" / "stored_models"
-OBJECTIVES = ("softmax", "ratings")
+FOLDER = ROOT / "tests" / "stored_models"
+OBJECTIVES = ("softmax", "logistic", "squared", "ratings")
+MODELS = (*OBJECTIVES, "full")
+MAX_MEMORY, WISH_WEIGHT = "8MiB", 2
 LONG_ID = "customer-" + "0123456789" * 5
 EVENTS: list[dict[str, Any]] = [
     {
@@ -36,30 +48,72 @@ STALE_EVENTS = [
     {"type": "click", "user": "u1", "item": "i1", "timestamp": START_MS},
     {"type": "click", "user": "u2", "item": "i3"},
 ]
+# The events that the daemon learns in each of its runs. Few change few rows, and so add a generation.
+RUNS = (EVENTS[:-2], EVENTS[-2:-1], EVENTS[-1:])
 
 
-def answers(model: Recommender) -> dict[str, Any]:
-    """What is stored, and does not depend on how a later version ranks."""
-    held = model.inspect("u0") or {}
-    ids, vectors = model.item_vectors()
-    return {
-        "status": model.status(),
-        "user": {name: value for name, value in held.items() if name != "vector"},
-        "items": [model.describe_item(item) for item in ids],
-        "first_factors": [round(factor, 5) for factor in vectors[:, 0].tolist()],
-    }
+def write_models(folder: Path, version: int) -> None:
+    """Each under its own prefix, with its answers beside it. Call this on the code that writes `version`."""
+    assert version == FORMAT, f"this code writes format {FORMAT}"
+    release = RELEASED_FORMATS.get(version)
+    for objective in OBJECTIVES[1:]:
+        model = _new_model(objective)
+        model.learn(EVENTS)
+        model.save(folder, prefix=objective)
+
+    model = _new_model("softmax")
+    users, stale_events = full_model.fill(model)
+    model.save(folder, prefix="full")
+    _write_answers(folder, "full", release, users, stale_events)
+    print(f"{'full':26}{'live':>7}{'used':>7}{'cap':>7}")
+    for table, counts in full_model.rows_held(model).items():
+        print(f"{table:26}" + "".join(f"{count:7}" for count in counts))
+
+    _learn_as_daemon(folder, "softmax", release)  # last, so that it finds the kernels compiled
+    users = sorted({event["user"] for event in EVENTS if "user" in event})
+    for objective in OBJECTIVES:
+        _write_answers(folder, objective, release, users, STALE_EVENTS)
 
 
-def main() -> None:
-    FOLDER.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as store:
-        for objective in OBJECTIVES:
-            model = Recommender(objective=objective, max_memory="8MiB", weights={"wish": 2})
-            model.learn(EVENTS)
-            model.save(store, prefix=objective)
-            (Path(store) / f"{objective}.json").write_text(json.dumps(answers(model)))
-        shutil.make_archive(str(FOLDER / f"format-{FORMAT}"), "zip", store)
+def _new_model(objective: str) -> Recommender:
+    return Recommender(objective=objective, max_memory=MAX_MEMORY, weights={"wish": WISH_WEIGHT})
+
+
+def _learn_as_daemon(folder: Path, prefix: str, release: str | None) -> None:
+    """The files are kept, so that a test can offer them again."""
+    config = folder / f"{prefix}.toml"
+    config.write_text(f'[model]\nmax_memory = "{MAX_MEMORY}"\nweights = {{ wish = {WISH_WEIGHT} }}\n')
+    for number, events in enumerate(RUNS, 1):
+        source = folder / f"{prefix}-{number}.jsonl"
+        source.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+        flags = ["--source", source, "--store", folder, "--prefix", prefix, "--config", config, "--until-end"]
+        daemon = Daemon(*flags, release=release)
+        assert daemon.ended() == 0, daemon.log
+    manifest = json.loads((folder / prefix / "manifest.json").read_text())["manifest"]
+    assert len(manifest["generations"]) >= len(RUNS), manifest["generations"]
+
+
+def _write_answers(
+    folder: Path, prefix: str, release: str | None, users: Iterable[str], stale_events: list[dict[str, Any]]
+) -> None:
+    found = answers(Recommender.load(folder, prefix=prefix), users)
+    assert len(found["users"]) == found["status"]["users"]
+    command, environment = program(release)
+    status = subprocess.check_output(
+        [*command, "status", "--store", folder, "--prefix", prefix, "--json"], env=environment
+    )
+    found |= {"positions": json.loads(status)["positions"], "stale_events": stale_events}
+    (folder / f"{prefix}.json").write_text(json.dumps(found))
+
+
+def main(version: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        script = f"from devtools.stored_model import Path, write_models; write_models(Path({folder!r}), {version})"
+        subprocess.run([sys.executable, "-c", script], env=program(RELEASED_FORMATS.get(version))[1], check=True)
+        with zipfile.ZipFile(FOLDER / f"format-{version}.zip", "w", zipfile.ZIP_LZMA) as archive:
+            for path in sorted(Path(folder).rglob("*")):
+                archive.write(path, path.relative_to(folder))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 import time
 
 import msgspec
@@ -11,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devtools import stored_model
 from devtools.streams import shop_log
 from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
 from recsys_daemon.monitoring.outages import Outages
@@ -22,7 +20,7 @@ from recsys_stream.persistence import PersistentModel
 from recsys_stream.store import snapshot, transactions
 from recsys_stream.store.base import FencedError
 from recsys_stream.store.checkpoints import require_manifest
-from recsys_stream.store.format import FORMAT, decode_piece
+from recsys_stream.store.format import decode_piece
 from recsys_stream.store.open import leased, open_store
 from tests.harness import catalogue, click, command, fingerprint, learned
 
@@ -206,17 +204,6 @@ def test_damage_stops_the_start_and_nothing_is_overwritten(spoil, message, tmp_p
     assert message in run.stderr
     assert len(run.stderr.splitlines()) == 1
     assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.mark.parametrize("objective", stored_model.OBJECTIVES)
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_stored_model_of_every_format_opens_whole(version, objective, tmp_path):
-    shutil.unpack_archive(stored_model.FOLDER / f"format-{version}.zip", tmp_path)
-    model = Recommender.load(tmp_path, prefix=objective)
-    assert stored_model.answers(model) == json.loads((tmp_path / f"{objective}.json").read_text())
-    model.learn([*stored_model.STALE_EVENTS, click("u0", "i1") | {"type": "wish"}])
-    assert model.status()["events_ignored"] == len(stored_model.STALE_EVENTS)
-    assert [item for item, _ in model.recommend("u0", where={"in": "de"})] == ["i1"]
 
 
 def test_a_follower_that_missed_checkpoints_takes_the_newest_form_of_each_row(store, prefix):
