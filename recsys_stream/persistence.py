@@ -59,11 +59,14 @@ class PersistentModel:
         return read_whole(store, read)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "PersistentModel":
-        """A copy with `changes` to its settings. Nothing may be learning."""
+        """This model with `changes` to its settings, or a copy if `max_memory` is one. Nothing may be learning."""
         ours, arrays = self.engine, self.engine.state.arrays()
-        engine = Engine(
-            ours.settings.reopened(changes), ours.state.caps, {name: len(rows) for name, rows in arrays.items()}
-        )
+        settings = ours.settings.reopened(changes)
+        if settings.max_memory == ours.settings.max_memory:
+            with ours.lock:
+                ours.configure(settings)
+            return self
+        engine = Engine(settings, ours.state.caps, {name: len(rows) for name, rows in arrays.items()})
         engine.id, engine.notes = ours.id, ours.notes
         for name, rows in arrays.items():
             as_bytes(engine.state.room_for(name))[: len(rows)] = as_bytes(rows)
@@ -77,9 +80,9 @@ class PersistentModel:
         return copy
 
     def follow(self, store: Store, newer: Manifest) -> bool:
-        """Become `newer`, a checkpoint of the same model, unless that takes a new load."""
+        """Become `newer`, a checkpoint of the same model, with its settings, unless that takes a new load."""
         ours, state = self.manifest, self.engine.state
-        if ours is None or stored_settings(newer) != self.engine.settings or not self._has_room_for(newer):
+        if ours is None or not self._has_room_for(newer):
             return False
         arrays = {name: state.room_for(name)[: array.rows] for name, array in newer.arrays.items()}
         generations = itertools.takewhile(lambda each: each.id != ours.head, reversed(newer.generations))
@@ -94,6 +97,7 @@ class PersistentModel:
                     state.truncate(name, len(arrays[name]))
             for name, replaced in _apply(segments, arrays).items():
                 state.reindex(name, np.flatnonzero(replaced))
+            self.engine.configure(stored_settings(newer))
             self._take_over(newer)
         return True
 
@@ -120,6 +124,7 @@ class PersistentModel:
         return (
             manifest.format == FORMAT
             and layouts == {name: array.layout for name, array in manifest.arrays.items()}
+            and manifest.settings["model"]["max_memory"] == state.max_memory
             and manifest.settings["caps"] == self.engine.description()["caps"]
             and all(array.rows <= len(state.room_for(name)) for name, array in manifest.arrays.items())
         )

@@ -70,6 +70,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The newest scheduled backup is over two days old.
+      - alert: RecsysEvicting
+        expr: max by (job, kind) (increase(recsys_evicted_total{kind!~"visitors|passing_items"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The model is at max_memory, and is losing {{ $labels.kind }}. Raise max_memory.
+      - alert: RecsysMemoryFull
+        expr: max by (job) (recsys_memory_used_bytes / recsys_max_memory_bytes) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The model is at or near max_memory, where passing visitors go first. Raise it to keep them.
       - alert: RecsysWorseThanPopular
         expr: recsys_hit_rate < 0.9 * recsys_popular_hit_rate
         for: 6h

@@ -43,7 +43,6 @@ class Engine:
 
     def __init__(self, settings: Settings, caps: Mapping[str, int] = {}, rows: Mapping[str, int] = {}) -> None:
         """`settings.max_memory` is a number of bytes by now. A stored model brings its tables' `caps` and `rows`."""
-        self.settings, self.codes = settings, settings.type_codes()
         self.id = secrets.token_hex(8)
         variant = Variant(settings.factors, settings.objective == "softmax")
         memory = int(settings.max_memory or 0)
@@ -58,10 +57,12 @@ class Engine:
         self.model.clock.latest, self.model.head.most = NO_TIME, HEAD_ITEMS
         if variant.softmax:
             self.model.blend.weight[:] = FIRST_BLEND
-        self._pass_on_settings()
+        self.configure(settings)
 
-    def _pass_on_settings(self) -> None:
-        settings, compiled = self.settings, self.model.settings
+    def configure(self, settings: Settings) -> None:
+        """With the same `max_memory` and fixed settings."""
+        self.settings, self.codes, compiled = settings, settings.type_codes(), self.model.settings
+        compiled.weights[:] = 0
         for name, weight in settings.weights.items():
             compiled.weights[self.codes[name]] = weight
         compiled.weights[[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]

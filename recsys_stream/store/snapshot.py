@@ -60,7 +60,7 @@ class Snapshot:
             name: Array(layout_of(rows.dtype), len(rows), _fields_of(rows.dtype))
             for name, rows in contents.arrays.items()
         }
-        if previous and not _can_build_on(previous, arrays):
+        if previous and not can_build_on(previous, contents.arrays):
             previous, rolls = None, True
         now = int(time.time() * 1000)
         start = previous.cursor if previous else (0, 0, 0)
@@ -100,12 +100,12 @@ class Snapshot:
         return ([_segment(name, self.contents.arrays[name], rows) for name, rows in parts] for parts in self._plan)
 
 
-def _can_build_on(previous: Manifest, arrays: Mapping[str, Array]) -> bool:
+def can_build_on(previous: Manifest, arrays: Mapping[str, NDArray[Any]]) -> bool:
     """Not after an upgrade, and not once an array has shrunk: earlier generations would bring its rows back."""
     if previous.format != FORMAT or list(previous.arrays) != list(arrays):
         return False
     pairs = zip(previous.arrays.values(), arrays.values(), strict=True)
-    return all(then.layout == now.layout and then.rows <= now.rows for then, now in pairs)
+    return all(then.layout == layout_of(now.dtype) and then.rows <= len(now) for then, now in pairs)
 
 
 @functools.cache

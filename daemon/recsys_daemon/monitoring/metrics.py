@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_stream.events.batch import REASONS
+from recsys_stream.model.engine import EVICTED
 
 Reading = float | Mapping[str, float] | None
 
@@ -23,6 +24,11 @@ class Definition(NamedTuple):
 
 def _model(key: str) -> Callable[[Vitals], Reading]:
     return lambda vitals: vitals.current.model.status()[key] if vitals.current.model else None
+
+
+def _evicted(vitals: Vitals) -> Reading:
+    status = vitals.current.model and vitals.current.model.status()
+    return {kind: status[f"evicted_{kind}"] for kind in EVICTED} if status else None
 
 
 def _age(moment: float | None) -> float | None:
@@ -118,6 +124,14 @@ METRICS = [
     ),
     Definition("recsys_users", "Users in the model.", _model("users")),
     Definition("recsys_items", "Items in the model.", _model("items")),
+    Definition("recsys_memory_used_bytes", "What the model holds, as counted against its cap.", _model("memory_used")),
+    Definition("recsys_max_memory_bytes", "That cap, `max_memory`.", _model("max_memory")),
+    Definition(
+        "recsys_evicted_total",
+        f"What has gone for want of memory, in the model's life: {', '.join(EVICTED)}.",
+        _evicted,
+        "kind",
+    ),
     Definition(
         "recsys_leader",
         "1 while this process learns and writes, 0 on a standby.",

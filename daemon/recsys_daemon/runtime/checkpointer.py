@@ -14,7 +14,7 @@ from recsys_stream.persistence import PersistentModel
 from recsys_stream.store.base import FencedError, Store
 from recsys_stream.store.checkpoints import drop_unused
 from recsys_stream.store.format import Manifest, NewerFormatError
-from recsys_stream.store.snapshot import Snapshot
+from recsys_stream.store.snapshot import Snapshot, can_build_on
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +138,7 @@ class Checkpointer:
         # What the last commit outdated was kept until now, for readers that were in the middle of it.
         present = drop_unused(store, stored)
         if stored and stored is ours and present == stored.piece_names():
-            return stored
+            return stored if can_build_on(stored, persistent.engine.state.arrays()) else None
         if ours and "checkpointing" not in self._outages:
             log.warning("%s has lost all or a part of the checkpoint; writing it again from memory", store)
         return None

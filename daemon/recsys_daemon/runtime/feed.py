@@ -50,8 +50,7 @@ class Feed:
                 if self._options.kafka:  # sorting a file may rightly take any time
                     self._supervisor.beat()
                 if delivery := self._poll(ending):
-                    for first, last in self._options.skip:
-                        delivery.batch.skip_between(first, last + 1)
+                    self._options.leave_out_skipped(delivery.batch)
                     self._rejections.handle(delivery)
                     self._put(delivery, ending)
                     if self._options.kafka and not self._figures.lag and not self._options.until_end:

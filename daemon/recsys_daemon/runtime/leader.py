@@ -18,6 +18,7 @@ from recsys_daemon.runtime.options import RunOptions
 from recsys_daemon.runtime.vector_publisher import VectorPublisher
 from recsys_stream import Recommender
 from recsys_stream.errors import OutageError
+from recsys_stream.evictions import EvictionLog
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Delivery, Start
 from recsys_stream.store.backup import RESTORED
@@ -47,6 +48,7 @@ class Leader:
             )
         self._model = Recommender.over(persistent)
         self._ending = threading.Event()
+        self._evictions = EvictionLog(persistent.engine)
         self._reported = (time.monotonic(), persistent.engine.summary()["events_learned"])
         self.finished = False
         """Whether the daemon's work is done, and all of it is in the checkpoint."""
@@ -70,6 +72,7 @@ class Leader:
             reached_end = self._learn(feed)
         finally:
             self._supervisor.rest()
+            self._evictions.report(is_last=True)
             self._ending.set()
             if self._vector_publisher:
                 self._vector_publisher.news.set()
@@ -116,6 +119,7 @@ class Leader:
                         return True
             if report.ready():
                 self._report_progress()
+                self._evictions.report()
         return False
 
     def _note_caught_up(self) -> None:

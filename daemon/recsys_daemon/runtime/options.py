@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from recsys_stream.errors import SettingsError
+from recsys_stream.events.batch import Batch
 from recsys_stream.sources.files.paths import find_files
 from recsys_stream.sources.kafka.address import SCHEME, KafkaAddress
 from recsys_stream.sources.reading import NATIVE, Reading
@@ -47,6 +48,10 @@ class RunOptions:
             raise SettingsError("--dead-letter-topic needs a Kafka source")
         if self.kafka and self.dead_letters and set(self.dead_letters.topics) & set(self.kafka.topics):
             raise SettingsError("the dead-letter topic cannot be one that is read")
+
+    def leave_out_skipped(self, batch: Batch) -> None:
+        for first, last in self.skip:
+            batch.skip_between(first, last + 1)
 
     @property
     def source(self) -> str:

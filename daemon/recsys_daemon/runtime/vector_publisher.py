@@ -177,7 +177,7 @@ class _Replication:
             yield False
 
     def _events(self) -> int:
-        return self._persistent.engine.summary()["events_learned"]
+        return self._persistent.engine.model.counts.learned
 
 
 class _Laps:

@@ -11,12 +11,13 @@ from recsys_daemon.runtime.leader import Leader
 from recsys_daemon.runtime.lease import Lease
 from recsys_daemon.runtime.offset_committer import OffsetCommitter
 from recsys_daemon.runtime.options import RunOptions
+from recsys_daemon.runtime.setting_changes import SettingChanges
 from recsys_daemon.warm_up import warm_up
 from recsys_stream import Recommender
-from recsys_stream.errors import CheckpointError, OutageError, RecsysError
-from recsys_stream.persistence import PersistentModel
+from recsys_stream.errors import CheckpointError, OutageError, RecsysError, SettingsError
+from recsys_stream.persistence import PersistentModel, stored_settings
 from recsys_stream.store.checkpoints import read_manifest
-from recsys_stream.store.format import Manifest
+from recsys_stream.store.format import FORMAT, Manifest
 from recsys_stream.store.open import open_store
 from recsys_stream.store.redis import LEASE_MS
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 FOLLOW_SECONDS = 0.1
+LOADING_TIME_SHARE = 0.25
 
 
 class Worker:
@@ -33,6 +35,8 @@ class Worker:
         self._store = open_store(options.store, options.prefix)
         self._offset_committer = OffsetCommitter(options, vitals.checkpointer, vitals.supervisor, vitals.outages)
         self._has_strayed = False  # whether the model holds events that no checkpoint does
+        self._changes: SettingChanges | None = None  # once there is a stored model
+        self._next_load = 0.0
 
     def run(self, on_loaded: Callable[[], None] = lambda: None) -> None:
         with contextlib.closing(self._store):
@@ -40,6 +44,7 @@ class Worker:
             if persistent is None:
                 return
             self._adopt(persistent)
+            del persistent  # or it would stay in memory beside any that replaces it
             gc.freeze()
             on_loaded()
             lease = Lease(self._store, self._supervisor, self._outages)
@@ -59,6 +64,7 @@ class Worker:
             with contextlib.nullcontext() if options.until_end else self._outages.riding_out("the start"):
                 if store.read_manifest() if options.fresh else read_manifest(store):
                     persistent = PersistentModel.load(store, options.model)
+                    self._note_settings(persistent)
                     log.info("loaded from %s: %s", store, describe(persistent.engine.summary()))
                     return persistent
                 if not options.fresh and self._offset_committer.shows_a_model():
@@ -78,11 +84,12 @@ class Worker:
     def _take_turns(self, lease: Lease) -> None:
         started, announced = time.monotonic(), False
         while not self._supervisor.stop.is_set():
-            held, followed = lease.held, None
+            held, has_followed = lease.held, False
             with self._outages.riding_out("following"):
-                followed = self._follow()
-            if followed and held:
-                if self._lead(followed, lease):
+                self._follow(held)
+                has_followed = True
+            if has_followed and held:
+                if self._lead(self._with_own_settings(), lease):
                     return
                 announced = False
             elif self._options.until_end and not held and time.monotonic() - started > LEASE_MS / 1000 + 2:
@@ -109,24 +116,49 @@ class Worker:
             self._has_strayed = True
         return leader.finished
 
-    def _follow(self) -> PersistentModel:
+    def _follow(self, is_about_to_lead: bool) -> None:
         """Bring the model up to the store's checkpoint, unless the store is the one that is behind."""
         persistent, store = self._current.persistent, self._store
         assert persistent is not None
         head = store.head()
         if head is None or (persistent.manifest and persistent.manifest.head == head and not self._has_strayed):
-            return persistent
+            return
         stored = Manifest.decode(store.read_manifest() or b"", str(store))
         if persistent.manifest and stored.model != persistent.manifest.model:
             raise CheckpointError(f"{store} now holds another model, or a restored one; start again to load it")
         if persistent.descends_from(stored):
-            return persistent
+            return
         if self._has_strayed or not persistent.follow(store, stored):
-            persistent = PersistentModel.load(store, self._options.model)
+            started = time.monotonic()
+            if started < self._next_load and not is_about_to_lead:
+                return
+            persistent = PersistentModel.load(store, {})
             self._adopt(persistent)
             self._has_strayed = False
+            if stored.format != FORMAT:  # under a leader of an older release, each checkpoint takes a new load
+                self._next_load = started + (time.monotonic() - started) / LOADING_TIME_SHARE
+        self._note_settings(persistent)
         persistent.engine.prepare_for_search()
-        return persistent
+
+    def _note_settings(self, persistent: PersistentModel) -> None:
+        if persistent.manifest:
+            stored = stored_settings(persistent.manifest)
+            self._changes = self._changes or SettingChanges(stored, self._options.model)
+            self._changes.note(stored)
+
+    def _with_own_settings(self) -> PersistentModel:
+        persistent = self._current.persistent
+        assert persistent is not None
+        self._note_settings(persistent)
+        changes = self._changes.pending() if self._changes else {}
+        try:
+            changed = persistent.with_settings(changes)
+        except SettingsError as error:  # the model has grown since the start, and a shop needs its leader
+            log.error("max_memory stays as it was: %s", error)
+            changed = persistent.with_settings(changes | {"max_memory": None})
+        if changed is not persistent:
+            self._adopt(changed)
+        return changed
 
 
 def describe(summary: dict[str, int]) -> str:

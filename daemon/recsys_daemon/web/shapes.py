@@ -99,7 +99,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class NoArguments(msgspec.Struct, forbid_unknown_fields=True):
-    """Counts, lag, freshness and live hit rates."""
+    """Counts, memory, lag, freshness and live hit rates."""
 
 
 class Reason(msgspec.Struct, omit_defaults=True):
@@ -154,6 +154,14 @@ class Status(msgspec.Struct):
     events_ignored: int
     users: int
     items: int
+    memory_used: Annotated[int, Meta(description="In bytes, as is `max_memory`.")]
+    max_memory: int
+    evicted_visitors: int
+    evicted_passing_items: int
+    evicted_history_events: int
+    evicted_descriptions: int
+    evicted_customers: int
+    evicted_items: int
     leader: bool
     lag: int
     freshness_seconds: float | None

@@ -5,12 +5,14 @@ import ipaddress
 from collections.abc import Iterator
 
 from recsys_daemon.cli.checks.findings import OK, PROBLEM, WARNING, Finding
+from recsys_daemon.cli.checks.memory import check_memory
 from recsys_daemon.cli.checks.source import check_source
 from recsys_daemon.cli.checks.store import check_store
 from recsys_daemon.runtime.feed import with_objective
 from recsys_daemon.runtime.options import RunOptions
 from recsys_stream.errors import RecsysError, SettingsError
 from recsys_stream.model.settings import Settings
+from recsys_stream.persistence import stored_settings
 from recsys_stream.store.checkpoints import read_manifest
 from recsys_stream.store.open import open_store
 
@@ -21,11 +23,12 @@ def check_setup(options: RunOptions) -> Iterator[Finding]:
     yield Finding(OK, "settings", "they are valid")
     if options.http and not options.token and not _is_loopback(options.http[0]):
         yield Finding(WARNING, "settings", f"/v1 answers on {options.http[0]} only with a token; give --token-file")
+    manifest = None
     with contextlib.closing(open_store(options.store, options.prefix)) as store:
         try:
             yield from check_store(store, options)
             if manifest := read_manifest(store):
-                settings = Settings().changed(manifest.settings["model"]).reopened(options.model)
+                settings = stored_settings(manifest).reopened(options.model)
             held = f"a model of {manifest.summary['events_learned']:,} events" if manifest else "no model yet"
             yield Finding(OK, "store", f"prefix {options.prefix} holds {held}")
         except SettingsError:
@@ -34,7 +37,11 @@ def check_setup(options: RunOptions) -> Iterator[Finding]:
             yield Finding(PROBLEM, "store", str(error))
     options.reading.knowing(settings.type_codes())
     try:
-        yield from check_source(with_objective(options, settings.objective), settings.type_codes())
+        options = with_objective(options, settings.objective)
+        findings = list(check_source(options, settings.type_codes()))
+        yield from findings
+        if options.files and all(finding.level != PROBLEM for finding in findings):
+            yield check_memory(options, settings, manifest)
     except RecsysError as error:
         yield Finding(PROBLEM, "source", str(error))
 

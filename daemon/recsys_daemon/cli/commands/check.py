@@ -15,7 +15,9 @@ def check(as_json: bool, **flags: Any) -> None:
     """Test what `run` would use, and say what to fix. Takes the same flags, and writes nothing."""
     from recsys_daemon.cli.checks.findings import PROBLEM
     from recsys_daemon.cli.checks.setup import check_setup
+    from recsys_daemon.warm_up import announce_compiling
 
+    announce_compiling()
     findings = list(check_setup(run_options(**flags)))
     passed = all(finding.level != PROBLEM for finding in findings)
     if as_json:
