@@ -1,7 +1,8 @@
 """Fills every table of a new model at once, to the last row that it will take.
 
 A model evicts as soon as one table is full, so an ordinary stream leaves the others part empty. This
-one watches the tables, and stops short of each eviction. It runs on a release's code.
+one watches the tables, and stops short of each eviction. It runs on the code of format 1, whose tables
+have fixed shares of the memory.
 """
 
 import itertools

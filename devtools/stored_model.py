@@ -1,6 +1,6 @@
 """`python -m devtools.stored_model FORMAT` writes models of that checkpoint format, for every later version to open.
 
-A released format is written by the release's own code, and any other by this checkout's.
+The release's own code writes them, so the format must be in `RELEASED_FORMATS`.
 """
 
 import json
@@ -55,7 +55,7 @@ RUNS = (EVENTS[:-2], EVENTS[-2:-1], EVENTS[-1:])
 def write_models(folder: Path, version: int) -> None:
     """Each under its own prefix, with its answers beside it. Call this on the code that writes `version`."""
     assert version == FORMAT, f"this code writes format {FORMAT}"
-    release = RELEASED_FORMATS.get(version)
+    release = RELEASED_FORMATS[version]
     for objective in OBJECTIVES[1:]:
         model = _new_model(objective)
         model.learn(EVENTS)
@@ -109,7 +109,7 @@ def _write_answers(
 def main(version: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         script = f"from devtools.stored_model import Path, write_models; write_models(Path({folder!r}), {version})"
-        subprocess.run([sys.executable, "-c", script], env=program(RELEASED_FORMATS.get(version))[1], check=True)
+        subprocess.run([sys.executable, "-c", script], env=program(RELEASED_FORMATS[version])[1], check=True)
         with zipfile.ZipFile(FOLDER / f"format-{version}.zip", "w", zipfile.ZIP_LZMA) as archive:
             for path in sorted(Path(folder).rglob("*")):
                 archive.write(path, path.relative_to(folder))

@@ -19,7 +19,9 @@ def evicted_since(before: Mapping[str, int], now: Mapping[str, int]) -> dict[str
 
 
 def in_words(evicted: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in evicted.items())
+    return ", ".join(
+        f"{count:,} {kind.replace('_', ' ')}".removesuffix("s" * (count == 1)) for kind, count in evicted.items()
+    )
 
 
 def mebibytes(size: float) -> str:

@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="Run the tests marked `scales` at their full size.")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        items[:] = [item for item in items if not item.get_closest_marker("long_only")]
+
+
 @pytest.fixture(scope="session")
 def long(request):
     return request.config.getoption("--long")

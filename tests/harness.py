@@ -11,6 +11,9 @@ from kafka import KafkaProducer
 
 from devtools.daemon import COMMAND
 from devtools.streams import GROUP_ITEMS
+from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
+from recsys_daemon.monitoring.outages import Outages
+from recsys_daemon.runtime.checkpointer import Checkpointer
 from recsys_stream import Recommender
 from recsys_stream.errors import RecsysError
 from recsys_stream.sources.kafka.address import KafkaAddress
@@ -123,3 +126,7 @@ def catalogue(count):
         }
         for number in range(count)
     ]
+
+
+def checkpointer_of(persistent, store):
+    return Checkpointer(persistent, store, CheckpointerFigures(), FeedFigures(), Outages())

@@ -31,7 +31,6 @@ from recsys_stream.model.storage.ranker_records import LOGGED
 from recsys_stream.model.storage.registry import RowNumbers
 from recsys_stream.model.storage.rows import ALIAS, UNAVAILABLE
 from recsys_stream.model.storage.state import State
-from recsys_stream.model.storage.table import free_links
 
 OBJECTIVES = {"softmax": SOFTMAX, "logistic": LOGISTIC, "squared": SQUARED, "ratings": RATED}
 EVICTED = ("visitors", "passing_items", "history_events", "descriptions", "customers", "items")
@@ -119,7 +118,7 @@ class Engine:
         """The kernels that learn, with an empty batch."""
         for kernel in (ingest.learn_interactions, ingest.learn_catalogue):
             kernel(self.model, self._workspace.root, nothing.rows, nothing.facts, nothing.text, 0, self.lock.pause)
-        compaction.flag_free_rows(free_links(self.users.rows), 0, np.zeros(0, np.bool_))
+        compaction.free_rows(self.state, "contexts.parts")
         outbox.enqueue_all(self.model.user_outbox, NO_ROWS)
         self.summary()
 

@@ -7,7 +7,7 @@ import redis
 
 from devtools.services import Redis
 from tests.events.test_trackers import VISITS
-from tests.harness import click, command, command_json, learned, send
+from tests.harness import click, command, command_json, drain, learned, send
 
 
 def findings(source, store, *flags, status):
@@ -85,3 +85,20 @@ def test_a_redis_user_who_may_not_run_transactions_is_a_problem(orders):
         said = findings(orders, f"redis://shop:secret@{store.address}", status=1)
     assert "problem store" in said
     assert "transactions" in said
+
+
+def test_it_says_whether_a_file_fits_beside_the_stored_model(tmp_path):
+    def export(name, kind, first, users):
+        rows = (f"u{number},i{number % 50},{kind}\n" for number in range(first, first + users))
+        (tmp_path / name).write_text("".join(["user,item,type\n", *rows]))
+        return tmp_path / name
+
+    store, buyers = tmp_path / "store", export("buyers.csv", "purchase", 0, 30_000)
+    assert "the files fit" in findings(buyers, store, "--max-memory", "8MiB")
+    drain(buyers, store, "recsys", "--max-memory", "8MiB")
+    assert "the files fit" in findings(export("again.csv", "cart", 0, 30_000), store)
+    assert "warning model the files do not fit" in findings(export("visits.csv", "click", 30_000, 30_000), store)
+    more = export("more.csv", "purchase", 30_000, 30_000)
+    said = findings(more, store, status=1)
+    assert "the files fit" in findings(more, store, "--max-memory", "16MiB")
+    assert f"would evict {drain(more, store, 'recsys')['evicted_customers']:,} customers" in said

@@ -17,10 +17,15 @@ from recsys_stream.model.storage.ranker_records import PLAIN_SIGNALS, SIGNALS
 from tests.harness import click
 
 ITEM, USER = 1, 1
-DESCRIPTIONS = [
-    {"type": "item", "item": "x", "features": {"colour": "red", "maker": "m"}},
-    {"type": "user", "user": "a", "features": {"region": "north"}},
-]
+
+
+def shared(side, name, features):
+    """A value has a vector once two have held it."""
+    first, second = ({"type": side, side: each, "features": features} for each in (name, "second"))
+    return [first, second, {"type": f"delete_{side}", side: "second"}]
+
+
+DESCRIPTIONS = [*shared("item", "x", {"colour": "red", "maker": "m"}), *shared("user", "a", {"region": "north"})]
 CONTEXT = {"device": "phone"}
 
 
@@ -38,11 +43,19 @@ def adagrad_step(gradient, rate, squares=0):
     return -rate * gradient / np.sqrt(sgd.FIRST_SQUARES + squares + gradient @ gradient)
 
 
+def folded_in(model, item):
+    """What the item's features have added to it, as arrays that can be written."""
+    rows = model.engine.state.rows
+    description = rows("item_facts.descriptions")[rows("items.rows")["description"][item] :][:1]
+    vector = rows("feature_sums")["vector"][description["feature_sum"][0]]
+    return {"vector": vector, "bias": description["bias"], "length": description["length"]}
+
+
 def machine_rows(model):
     rows = model.engine.state.rows
     tables = {"user": ("tastes", 1), "region": ("user_facts.parts", 1), "device": ("contexts.parts", 1)}
     tables |= {"item": ("items.rows", ITEM), "colour": ("item_facts.parts", 1), "maker": ("item_facts.parts", 2)}
-    return {name: rows(table)[number] for name, (table, number) in tables.items()}, rows("folds")[ITEM]
+    return {name: rows(table)[number] for name, (table, number) in tables.items()}, folded_in(model, ITEM)
 
 
 def read_machine(model):
@@ -52,7 +65,7 @@ def read_machine(model):
         name: row["vector"].astype(float) - (fold["vector"] if name == "item" else 0) for name, row in rows.items()
     }
     return vectors | {
-        f"{name} bias": np.array([float(row["bias"]) - float(fold["bias"] if name == "item" else 0)])
+        f"{name} bias": np.array([float(row["bias"]) - float(fold["bias"][0] if name == "item" else 0)])
         for name, row in rows.items()
     }
 
@@ -64,7 +77,7 @@ def scrambled_machine(objective):
     for name, row in rows.items():
         row["vector"], row["squares"], row["bias_squares"] = dice.normal(0, 0.1, 64), 1, 0
         row["bias"] = dice.normal(0, 0.2) if objective == "ratings" or name in ("colour", "maker") else 0
-    fold["vector"], fold["bias"] = 0, 0
+    fold["vector"][:] = fold["bias"][:] = 0
     return model
 
 
@@ -121,7 +134,7 @@ def test_a_softmax_step_follows_the_gradient_of_its_loss():
     model.learn([click(f"other{number}", "negative") for number in range(2000)])
     model.engine.state.rows("items.rows")[1]["squares"] = 1e12  # so that it stays what the pool's copies say
     model.learn([click("a", "older"), click("a", "newer")])
-    model.learn([{"type": "item", "item": "target"}, {"type": "user", "user": "a", "features": {"region": "north"}}])
+    model.learn([{"type": "item", "item": "target"}, *shared("user", "a", {"region": "north"})])
     state, dice = model.engine.state, np.random.default_rng(0)
     items, pool = state.rows("items.rows"), state.rows("pool")[1:]
     assert np.all(pool["row"] == 1)
@@ -161,14 +174,14 @@ def test_a_softmax_step_moves_an_items_features_along_the_gradient_of_its_loss()
     """Features move on a sample of the steps, so visitors come until they do."""
     model = Recommender(replay=0)
     model.learn([click(f"other{number}", "negative") for number in range(2000)])
-    model.learn([{"type": "item", "item": "target", "features": {"colour": "red"}}])
+    model.learn(shared("item", "target", {"colour": "red"}))
     model.learn([click(f"visitor{number}", "before") for number in range(20)])
     rows = model.engine.state.rows
     (_, negative, target, last), colour = rows("items.rows"), rows("item_facts.parts")[1]
     for number in range(20):
         last["vector"] = negative["vector"]
         query, share = softmax.VISITOR[0] * last["vector"].astype(float), colour["vector"].astype(float)
-        own = target["vector"] * rows("folds")[2]["length"] - share
+        own = target["vector"] * folded_in(model, 2)["length"] - share
         target["squares"] = 1e12  # or its own step would come first, and change the gradient
         model.learn([click(f"visitor{number}", "target")])
         if colour["squares"]:

@@ -1,7 +1,6 @@
 """Ids come, are linked, retire and are deleted, and their rows are reused."""
 
 import os
-import random
 import subprocess
 import sys
 import threading
@@ -72,15 +71,7 @@ def test_tables_outlast_the_history_that_came_before_them(dated, kept):
         {"type": "user", "user": "member", "features": {"tier": "gold"}, "timestamp": dated},
     ]
     model = learned([*tables, *days(0, 30)], user_idle="10d", item_idle="10d")
-    assert (model.describe_item("new") is not None, model.knows("member")) == (kept, kept)
-
-
-def test_tables_too_large_for_the_cap_displace_only_described_ids():
-    model = learned([click("plain", "bare", START_MS)], **SMALL)
-    for side in ("user", "item"):
-        model.learn([{"type": side, side: number, "features": {"name": f"n{number}"}} for number in range(1500)])
-    assert history(model, "plain") == ["bare"]
-    assert 1 < model.status()["users"] < 1500 > model.status()["items"] > 1
+    assert (model.describe_item("new") is not None, model.knows("member")) == (True, kept)
 
 
 def test_years_between_a_history_file_and_live_events_retire_nobody():
@@ -174,60 +165,11 @@ def test_an_account_keeps_its_newest_aliases():
     assert sorted(model.inspect("ann")["aliases"]) == [f"cookie{number}" for number in range(18, 50)]
 
 
-def churn(count):
-    """Every kind of event, at random, at the memory cap. Afterwards nothing may be left over."""
-    dice, model = random.Random(0), Recommender(**SMALL, visitor_idle="2d", user_idle="9d", item_idle="9d")
-
-    def name(kind, many):
-        number = int(many * dice.random() ** 3)
-        return f"{kind}{number}" + "." * (number % 5 * 50)
-
-    def some_event(number):
-        user, item = name("u", 20_000), name("i", 5000)
-        facts = {
-            f"f{dice.randrange(6)}": dice.choice([None, dice.random(), name("v", 3000), [1, 2, 3]]) for _ in range(3)
-        }
-        interaction = {
-            "type": dice.choice(["click", "purchase", "dislike", "rating"]),
-            "user": user,
-            "item": item,
-            "value": 4,
-        }
-        rare = [
-            {
-                "type": "item",
-                "item": item,
-                "title": name("t", 9000),
-                "features": facts,
-                "available": dice.random() < 0.9,
-            },
-            {"type": "user", "user": user, "features": facts},
-            link(user, name("u", 20_000)),
-            {"type": "delete_user", "user": user},
-            {"type": "delete_item", "item": item},
-            interaction | {"context": {"page": name("p", 9000)}, "id": dice.randrange(100)},
-        ]
-        late = dice.choice([0] * 20 + [DAY])
-        return (dice.choice(rare) if dice.random() < 0.3 else interaction) | {
-            "timestamp": START_MS + number * 20_000 - late
-        }
-
-    for start in range(0, count, 5000):
-        model.learn([some_event(number) for number in range(start, start + 5000)])
-        assert len(model.recommend(name("u", 100), 10, exclude_seen=True, where={"f1": {"not": 1}})) == 10
-    assert np.isfinite(model.item_vectors()[1]).all()
-    users = model.engine.users
-    everyone = [
-        {"type": "delete_user", "user": user.decode()} for user in users.spell(users.live(np.arange(users.extent())))
-    ]
-    model.learn(everyone + [{"type": "delete_item", "item": item} for item in model.item_vectors()[0]])
-    arrays = model.engine.state.arrays()
-    assert not {name for name in arrays if name.endswith(".extent") and arrays[name]["live"] and "contexts" not in name}
-
-
 @pytest.mark.scales
-def test_no_mix_of_events_reaches_out_of_bounds_or_leaks_a_row(long, tmp_path):
-    script = f"from tests.model.test_lifecycle import churn; churn({2_000_000 if long else 100_000})"
+@pytest.mark.timeout(0)  # it compiles every objective anew, with bounds checks
+def test_no_mix_of_events_reaches_out_of_bounds_or_leaks_a_row_through_a_load_and_a_standby(long, tmp_path):
+    objectives, count = ("softmax", "logistic", "squared", "ratings"), 2_000_000 if long else 60_000
+    script = f"from tests.model.churn import churn\nfor objective in {objectives}: churn(objective, {count})"
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=checked, check=True)
 

@@ -46,8 +46,8 @@ def test_the_trained_ranker_beats_its_prior_where_staples_run_out(seed):
     next_baskets = {basket["user"]: basket for basket in reversed(baskets) if basket["timestamp"] >= today}.values()
 
     trained = basket_hit_rate(model, next_baskets)
-    network = model.engine.model["ranker"]["averaged"]
-    network["matrix"] = network["linear"] = 0
+    network = model.engine.model.ranker.averaged
+    network.matrix[:] = network.linear[:] = 0
     prior = basket_hit_rate(model, next_baskets)
     assert trained > 1.5 * prior > 0.5
 

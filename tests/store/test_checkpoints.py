@@ -11,9 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devtools.streams import shop_log
-from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
-from recsys_daemon.monitoring.outages import Outages
-from recsys_daemon.runtime.checkpointer import Checkpointer
 from recsys_stream import Recommender
 from recsys_stream.errors import CheckpointError, SettingsError
 from recsys_stream.persistence import PersistentModel
@@ -22,7 +19,7 @@ from recsys_stream.store.base import FencedError
 from recsys_stream.store.checkpoints import require_manifest
 from recsys_stream.store.format import decode_piece
 from recsys_stream.store.open import leased, open_store
-from tests.harness import catalogue, click, command, fingerprint, learned
+from tests.harness import catalogue, checkpointer_of, click, command, fingerprint, learned
 
 LOG = shop_log(40_000, 8000, 2000)
 
@@ -32,8 +29,7 @@ def writing(store, prefix, **model_settings):
     """A model, and what checkpoints it as the daemon does."""
     persistent = PersistentModel.new(model_settings)
     with leased(store, prefix) as opened:
-        checkpointer = Checkpointer(persistent, opened, CheckpointerFigures(), FeedFigures(), Outages())
-        yield Recommender.over(persistent), checkpointer, opened
+        yield Recommender.over(persistent), checkpointer_of(persistent, opened), opened
 
 
 def stored_bytes(opened):
@@ -163,6 +159,26 @@ def test_save_does_not_replace_other_learning_unasked(store, prefix):
             model.save(store, prefix=prefix)
     other.save(store, prefix=prefix, overwrite=True)
     assert Recommender.load(store, prefix=prefix).status()["events_learned"] == 10
+
+
+def test_a_copy_that_was_saved_more_often_elsewhere_is_still_another_copy(store, prefix, tmp_path):
+    learned(LOG[:10]).save(store, prefix=prefix)
+    one, other = Recommender.load(store, prefix=prefix), Recommender.load(store, prefix=prefix)
+    one.learn(LOG[10:20])
+    one.save(store, prefix=prefix)
+    other.learn(LOG[20:25])
+    for _ in range(2):
+        other.save(tmp_path / "elsewhere")
+    for fork in (other, Recommender.load(tmp_path / "elsewhere")):
+        with pytest.raises(CheckpointError, match="overwrite=True"):
+            fork.save(store, prefix=prefix)
+
+    for _ in range(2):
+        one.save(tmp_path / "onward")
+    heir = Recommender.load(tmp_path / "onward")
+    heir.save(tmp_path / "onward")
+    heir.save(store, prefix=prefix)
+    assert Recommender.load(store, prefix=prefix).status()["events_learned"] == 20
 
 
 def test_settings_that_may_change_do_and_the_others_are_refused(tmp_path):

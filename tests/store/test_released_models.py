@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from devtools import stored_model
+from devtools.releases import RELEASED_FORMATS
 from devtools.stored_answers import VECTOR_DECIMALS, answers, filtered
 from devtools.streams import START_MS, shop_log
 from recsys_stream import Recommender
-from recsys_stream.store.format import FORMAT
 from tests.harness import DAY, catalogue, click, command, command_json, drain, fingerprint
 
 LATER = START_MS + 20 * DAY  # than every stored event
@@ -28,7 +28,7 @@ class Stored(NamedTuple):
         return Recommender.load(self.folder, prefix=self.prefix)
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
+@pytest.fixture(params=RELEASED_FORMATS, ids="format-{}".format)
 def folder(request, tmp_path):
     shutil.unpack_archive(stored_model.FOLDER / f"format-{request.param}.zip", tmp_path / "stored")
     return tmp_path / "stored"

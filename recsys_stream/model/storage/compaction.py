@@ -80,8 +80,7 @@ def wasteful_pools(state: State) -> list[str]:
 def compact(state: State, name: str) -> None:
     """Afterwards the pool has no freed rows."""
     rows, extent = state.rows(name), state.memory.part(name).extent
-    end, is_free = extent.live + 1, np.zeros(len(rows), np.bool_)
-    flag_free_rows(free_links(rows), extent.free, is_free)
+    end, is_free = extent.live + 1, free_rows(state, name)
     holes, movers = np.flatnonzero(is_free[:end]), end + np.flatnonzero(~is_free[end:])
     places = np.zeros(len(rows), np.int32)
     places[:end], places[movers] = np.arange(end), holes
@@ -122,6 +121,9 @@ def _redirect(
     field = field_at(holders, referrer.field)
     is_packed = field.dtype == np.int64
     found = np.nonzero(field & _ROW_BITS >= end if is_packed else field * referrer.sign >= end)
+    if referrer.array in REFERRERS:  # a freed row's link may lie where this field does
+        is_live = ~free_rows(state, referrer.array)[found[0]]
+        found = tuple(axis[is_live] for axis in found)
     stored = field[found].astype(np.int64) * referrer.sign
     old = stored & _ROW_BITS
     new = places.take(old, mode="clip")
@@ -140,8 +142,14 @@ def _redirect(
         state.mark(referrer.array, found[0], UNSAVED)
 
 
+def free_rows(state: State, pool: str) -> NDArray[np.bool_]:
+    is_free = np.zeros(len(state.rows(pool)), np.bool_)
+    _flag_chain(free_links(state.room_for(pool)), state.memory.part(pool).extent.free, is_free)
+    return is_free
+
+
 @kernel
-def flag_free_rows(links: NDArray[np.int32], first: int, is_free: NDArray[np.bool_]) -> None:
+def _flag_chain(links: NDArray[np.int32], first: int, is_free: NDArray[np.bool_]) -> None:
     while first:
         is_free[first] = True
         first = links[first]
