@@ -29,6 +29,7 @@ bench: .venv/installed-bench
 	done
 	$(BIN)/python -m benchmarks.commands "$(LOG)"
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.sizing
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.serving --items 2000000 --rate 200
 	$(BIN)/python -m benchmarks.toolbox

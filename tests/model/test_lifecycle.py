@@ -80,15 +80,18 @@ def test_years_between_a_history_file_and_live_events_retire_nobody():
 
 
 def test_at_the_cap_the_longest_idle_go_first_and_memory_stays_level():
-    model, sizes = Recommender(**SMALL), []
+    model, sizes, bought = Recommender(**SMALL), [], set()
     for turn in range(8):
         for part in range(5):
             model.learn([click("loyal", "staple")])
-            model.learn(shop_log(1500, 10**6, 2000, days=0.01, seed=part, label=f"{turn}.{part}-"))
-        sizes.append(sum(rows.nbytes for rows in model.engine.state.arrays().values()))
+            model.learn(log := shop_log(1500, 10**6, 2000, days=0.01, seed=part, label=f"{turn}.{part}-"))
+            bought |= {event["item"] for event in log.to_pylist() if event["type"] == "purchase"}
+        sizes.append(model.status()["memory_used"])
+        assert sum(rows.nbytes for rows in model.engine.state.arrays().values()) < 8 << 20
     assert sizes[-1] < min(1.01 * sizes[-3], 8 << 20)
     assert history(model, "loyal") == ["staple"] * 40
-    turns = {item[0] for item in model.item_vectors()[0]}
+    assert bought <= set(model.item_vectors()[0])
+    turns = {item[0] for item in set(model.item_vectors()[0]) - bought}
     assert "7" in turns
     assert turns.isdisjoint("012")
 

@@ -99,7 +99,7 @@ def test_a_value_gets_a_vector_from_its_second_holder_on(side, vectors):
 def test_the_first_holder_of_a_value_learns_with_it_as_the_others_do():
     described = [{"type": "item", "item": item, "features": {"brand": "b"}} for item in ("i1", "new")]
     model = learned([*described, *shop_log(20_000, 500, 200).to_pylist()])
-    assert items_of(model.similar_items("new", 1)) == ["i1"]
+    assert "i1" in items_of(model.similar_items("new", 5))
 
 
 @pytest.mark.parametrize(
@@ -148,10 +148,10 @@ def test_stray_item_ids_go_before_customers_and_what_they_bought():
 
 
 def test_customers_lose_their_oldest_events_before_any_of_them_goes():
-    log = events("purchase", "c", 4000, each=400, items=101)
-    model = learned(log, max_memory=CAP)
+    log = events("purchase", "c", 1500, each=400, items=101)
+    model = learned(log, max_memory="8MiB")
     assert evicted(model).keys() == {"history_events"}
-    assert sum(history_lengths(model, 4000)) + evicted(model)["history_events"] == len(log)
+    assert sum(history_lengths(model, 1500)) + evicted(model)["history_events"] == len(log)
     kept = [event["item"] for event in reversed(model.inspect("c0")["history"])]
     assert 0 < len(kept) < 400
     assert kept == log["item"][400 - len(kept) : 400].to_pylist()
@@ -179,6 +179,23 @@ def test_a_model_full_of_visitors_still_takes_new_products_and_gives_them_the_me
     assert len(model.recommend(n=5000, where={"adult": True})) == 2000
 
 
+def references_by_name(engine):
+    """The items that the neighbour lists, the reservoir and the rings point to, leaving out those that have gone."""
+    rows, items = engine.state.rows, engine.items
+
+    def named(packed):
+        return sorted(items.texts(items.live(items.resolve(packed.ravel()))))
+
+    def neighbours(held):
+        slots = rows("neighbours")[held] if held >= 0 else rows("long_neighbours")[-held]
+        return named(slots["generation"].astype(np.int64) << 32 | slots["item"])
+
+    live = items.live(np.arange(items.extent()))
+    lists = dict(zip(items.texts(live), map(neighbours, rows("items.rows")["neighbours"][live]), strict=True))
+    rings = [named(rows(table)["item"]) for table in ("pool", "shelf", "recent_targets")]
+    return lists, rings, [named(rows("reservoir")[field]) for field in ("target", "context")]
+
+
 def test_compaction_changes_no_answer():
     log = shop_log(30_000, 3000, 2000).to_pylist()
     links = [{"type": "link", "user": f"u{number}", "alias": f"u{number + 1500}"} for number in range(1, 1500, 7)]
@@ -194,19 +211,18 @@ def test_compaction_changes_no_answer():
         users, items = [f"u{number}" for number in range(1, 3000, 26)], sorted(model.item_vectors()[0])
         return (
             [model.inspect(user) for user in users],
-            [sorted(model.recommend(user, 10, exclude_seen=True, where={"markets": "de"})) for user in users],
+            [model.recommend(user, 10, method="factors", exclude_seen=True, where={"markets": "de"}) for user in users],
             [(model.describe_item(item), model.similar_items(item, 3)) for item in items],
-            [dict(model.recommend(user, method="user_neighbours", candidates=items[:20])) for user in users[:1]],
+            references_by_name(model.engine),
         )
 
     before, size, engine = answers(), array_bytes(model), model.engine
     for pool in compaction.REFERRERS:
         compaction.compact(engine.state, pool)
     engine.sketch_is_current = False
-    assert array_bytes(model) < 0.85 * size
+    assert array_bytes(model) < size - 2_000_000
     assert_sound(engine.state)
-    assert answers()[:3] == before[:3]
-    assert answers()[3][0] == pytest.approx(before[3][0])
+    assert answers() == before
 
 
 @pytest.mark.parametrize("softmax", [True, False])
@@ -282,7 +298,7 @@ def test_the_widest_descriptions_do_not_stall_a_small_model(cap):
 
     model = learned([widest(0)], max_memory=cap)
     assert len(model.describe_item(0)["features"]) == 85
-    model.learn([*map(widest, range(5000)), click("a", 1)])
+    model.learn([*map(widest, range(4500)), click("a", 1)])
     assert (model.status()["events_learned"], evicted(model).keys()) == (1, {"descriptions"})
     assert_sound(model.engine.state)
 

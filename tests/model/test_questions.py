@@ -163,10 +163,11 @@ def test_descriptions_merge_field_by_field_and_null_clears():
 def test_each_reason_names_what_put_the_item_there(model):
     assert {each.reason for each in model.explain("stranger")} == {"trending"}
     assert [(each.item, each.score) for each in model.explain("u3")] == model.recommend("u3")
-    seen = {event["item"] for event in model.inspect("u3")["history"]}
-    own = [each for each in model.explain("u3", 50) if each.reason.endswith("_before")]
+    users = [f"u{number}" for number in range(100)]
+    seen = {(user, event["item"]) for user in users for event in model.inspect(user)["history"]}
+    own = {(user, each.item) for user in users for each in model.explain(user, 50) if each.reason.endswith("_before")}
     assert own
-    assert all(each.item in seen for each in own)
+    assert own <= seen
     for method in ("ranker", "factors"):
         related = model.explain(cart=["i61", "i205"], n=10, method=method)
         related = [each for each in related if each.reason in ("goes_with", "like")]

@@ -52,8 +52,8 @@ class Names:
     def resolve(self, references: NDArray[np.int64]) -> RowNumbers:
         """The rows of those whose ids are still there."""
         rows = references & 0xFFFFFFFF
-        rows = rows[rows < self.extent()]
-        return rows[np.isin(self.references(rows), references)]
+        is_held = rows < self.extent()
+        return rows[is_held][self.references(rows[is_held]) == references[is_held]]
 
     def spell(self, rows: RowNumbers) -> list[bytes]:
         text, bounds = self._spell(rows)
