@@ -53,7 +53,7 @@ class Names:
         """The rows of those whose ids are still there."""
         rows = references & 0xFFFFFFFF
         is_held = rows < self.extent()
-        return rows[is_held][self.references(rows[is_held]) == references[is_held]]
+        return np.compress(self.references(rows[is_held]) == references[is_held], rows[is_held])
 
     def spell(self, rows: RowNumbers) -> list[bytes]:
         text, bounds = self._spell(rows)
