@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from benchmarks.common import show, visits
 from recsys_stream import Recommender
 from recsys_stream.model.engine import EVICTED
+from recsys_stream.model.storage import budget
 
 COUNT, FEW_ITEMS, MANY_USERS = 100_000, 5000, 500_000
 Events = list[dict[str, Any]]
@@ -47,15 +48,20 @@ def interactions(kind: str, users: Any, items: Any, label: str = "u") -> pa.Tabl
 
 
 def each_kind() -> Iterator[tuple[str, float]]:
-    """The growth of `memory_used`, in a model whose bounded tables are already full."""
+    """The growth of `memory_used`. Neighbours and the bounded tables have lines of their own."""
     model, numbers, random = Recommender(max_memory="16GiB"), np.arange(COUNT), np.random.default_rng(0)
     few = random.integers(FEW_ITEMS, size=MANY_USERS)
     model.learn(interactions("click", np.arange(MANY_USERS) // 4, few, "first"))
 
+    def used() -> int:
+        state = model.engine.state
+        apart = (*model.engine.description()["caps"], "neighbours", "long_neighbours")
+        return int(model.status()["memory_used"] - sum(budget.memory_used(state.memory.part(name)) for name in apart))
+
     def cost(events: Any, count: int = COUNT) -> float:
-        before = model.status()["memory_used"]
+        before = used()
         model.learn(events)
-        return (model.status()["memory_used"] - before) / count
+        return (used() - before) / count
 
     def described(side: str, label: str, features: Callable[[int], dict[str, str]]) -> Events:
         return [{"type": side, side: f"{label}{number}", "features": features(number)} for number in range(COUNT)]
