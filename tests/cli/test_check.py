@@ -6,11 +6,12 @@ import pytest
 import redis
 
 from devtools.services import Redis
+from devtools.streams import shop_log
 from tests.events.test_trackers import VISITS
 from tests.harness import click, command, command_json, drain, learned, send
 
 
-def findings(source, store, *flags, status):
+def findings(source, store, *flags, status=0):
     report = command_json("check", "--source", source, "--store", store, *flags, status=status)
     assert report["ok"] == (status == 0)
     return "\n".join("{level} {subject}: {message}".format(**finding) for finding in report["findings"])
@@ -97,8 +98,14 @@ def test_it_says_whether_a_file_fits_beside_the_stored_model(tmp_path):
     assert "the files fit" in findings(buyers, store, "--max-memory", "8MiB")
     drain(buyers, store, "recsys", "--max-memory", "8MiB")
     assert "the files fit" in findings(export("again.csv", "cart", 0, 30_000), store)
-    assert "warning model the files do not fit" in findings(export("visits.csv", "click", 30_000, 30_000), store)
+    assert "warning model: the files do not fit" in findings(export("visits.csv", "click", 30_000, 30_000), store)
     more = export("more.csv", "purchase", 30_000, 30_000)
     said = findings(more, store, status=1)
     assert "the files fit" in findings(more, store, "--max-memory", "16MiB")
     assert f"would evict {drain(more, store, 'recsys')['evicted_customers']:,} customers" in said
+
+
+def test_a_cap_that_the_stored_model_does_not_fit_is_a_wrong_setting(kafka, tmp_path):
+    learned(shop_log(150_000, 10**7, 100, days=1), max_memory="64MiB").save(tmp_path)
+    place = ["--source", kafka.create_topic(), "--store", tmp_path]
+    assert "does not fit max_memory" in command("check", *place, "--max-memory", "8MiB", status=2).stderr

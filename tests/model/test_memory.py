@@ -165,6 +165,35 @@ def test_when_customers_alone_fill_it_the_longest_idle_go_and_the_catalogue_stay
     assert len(model.recommend(n=5000, where={"adult": True})) == 250
 
 
+def described(model, count):
+    return sum(bool((model.describe_item(f"p{number}") or {}).get("title")) for number in range(count))
+
+
+def test_stock_updates_at_the_cap_cost_no_description():
+    model = learned(products(1000), max_memory=CAP)
+    for first in range(0, 200_000, 200):
+        model.learn(events("purchase", "c", 200, first=first))
+        model.learn({"type": "item", "item": "p1", "available": True})
+    assert evicted(model).keys() == {"customers"}
+    assert described(model, 1000) == 1000
+
+
+def test_a_model_full_of_customers_keeps_the_few_descriptions_that_come_later():
+    model = learned(events("purchase", "c", 200_000), max_memory=CAP)
+    model.learn(products(100))
+    model.learn(events("purchase", "c", 50_000, first=200_000))
+    assert described(model, 100) == 100
+
+
+def test_a_catalogue_that_is_too_large_does_no_more_harm_each_time_it_comes():
+    model, kept = learned([], max_memory=CAP), []
+    for night in range(4):
+        model.learn(products(40_000))
+        model.learn(events("purchase", "c", 500, first=500 * night))
+        kept.append(described(model, 40_000))
+    assert kept[-1] > 0.85 * kept[0] > 0.7 * model.status()["items"]
+
+
 def test_a_model_full_of_visitors_still_takes_new_products_and_gives_them_the_memory():
     model = learned(events("click", "v", 150_000), max_memory=CAP)
     before = model.status()["users"]
@@ -270,6 +299,8 @@ def test_a_deleted_item_that_comes_back_undescribed_passes_no_filter():
         [*products(1), {"type": "delete_item", "item": "p0"}, {"type": "item", "item": "p0", "available": True}]
     )
     assert model.recommend()
+    assert not passes_filter(model, "p0")
+    model.learn({"type": "item", "item": "p0", "features": {"kind": None}, "attributes": None})
     assert not passes_filter(model, "p0")
 
 

@@ -105,7 +105,7 @@ def test_the_dashboards_queries_are_valid(tmp_path):
 
 def test_a_running_daemon_has_every_metric_of_the_alerts_and_the_dashboard(kafka, redis, start):
     queries = [rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]] + dashboard_queries()
-    used = set(re.findall(r"\b[a-z]+_\w+", " ".join(queries)))
+    used = set(re.findall(r"\b[a-z]+_\w+", re.sub(r'"[^"]*"', "", " ".join(queries))))
     served = set(re.findall(r"# TYPE (\w+)", start(kafka.create_topic(), redis.url).get("/metrics")[1]))
     assert {"recsys_leader"} <= used <= served
 

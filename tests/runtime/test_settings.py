@@ -7,7 +7,7 @@ import pytest
 
 from devtools.streams import shop_log
 from recsys_stream import Recommender
-from tests.harness import click, command_json, learned, redis_matches, send, send_in_arrays
+from tests.harness import checkpointed, click, command_json, learned, redis_matches, send, send_in_arrays
 
 
 @pytest.mark.parametrize("raises_the_cap", [False, True])
@@ -43,6 +43,21 @@ def test_a_standby_takes_its_settings_from_the_checkpoint_and_keeps_them_as_lead
     model = Recommender.load(redis.url, prefix=prefix)
     assert (model.engine.settings.user_idle, model.status()["max_memory"]) == ("200d", memory)
     assert (model.status()["events_rejected"], model.status()["evicted_visitors"]) == (0, 0)
+
+
+def test_the_instance_that_founded_the_model_does_not_undo_a_change(kafka, redis, prefix, start):
+    topic = kafka.create_topic()
+    founder = start(topic, redis.url, "--max-memory", "8MiB").wait_for_log("leading")
+    newer = start(topic, redis.url, "--max-memory", "64MiB").wait_for_log("standing by")
+    founder.process.send_signal(signal.SIGSTOP)
+    send(topic, [click("ann", "tent")])
+    newer.wait_for(lambda: checkpointed(redis.url, prefix)["events_learned"] == 1)
+    founder.process.send_signal(signal.SIGCONT)
+    founder.wait_for_log("standing by")
+    newer.stop()
+    send(topic, [click("ann", "stove")])
+    founder.wait_for_events(2).stop()
+    assert checkpointed(redis.url, prefix)["max_memory"] == 64 << 20
 
 
 def test_the_log_the_metrics_and_status_say_what_the_cap_evicts(kafka, redis, prefix, start):

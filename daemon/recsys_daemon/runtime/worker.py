@@ -150,7 +150,8 @@ class Worker:
         persistent = self._current.persistent
         assert persistent is not None
         self._note_settings(persistent)
-        changes = self._changes.pending() if self._changes else {}
+        self._changes = self._changes or SettingChanges(persistent.engine.settings, {})  # it founds the model
+        changes = self._changes.pending()
         try:
             changed = persistent.with_settings(changes)
         except SettingsError as error:  # the model has grown since the start, and a shop needs its leader

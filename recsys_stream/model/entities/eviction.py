@@ -21,6 +21,7 @@ PASSING_STALENESS = 16  # times that of a customer or an established item that i
 GROUPS, GROUP_ROWS = 16, 32  # of a survey's sample; what goes is about as stale as the stalest of a group
 SURVEYS_PER_LAP, LEAST_PLANNED, MOST_PLANNED = 256, 4, 1024
 DESCRIPTION_SAMPLE = 16
+NEW_ID_MARGIN = 1 / 512  # of `max_memory`
 
 
 @step
@@ -33,16 +34,19 @@ def after_interaction(model: Model) -> bool:
 @routine
 def _make_room(model: Model) -> bool:
     plan, room = model.eviction, budget.room_for_events(model.settings.max_memory)
-    is_repaying = plan.borrowed > 0
-    plan.borrowed = max(min(plan.borrowed - REPAID_BYTES, budget.held(model) - room), 0)
-    while budget.held(model) > room + plan.borrowed and _evict(model, is_repaying):
+    while budget.held(model) > room + plan.borrowed and _evict(model, False):
         model.evicted.times += 1
+    while plan.borrowed and budget.held(model) > room + max(plan.borrowed - REPAID_BYTES, 0) and _evict(model, True):
+        model.evicted.times += 1
+    plan.borrowed = max(min(plan.borrowed, budget.held(model) - room), 0)
     return budget.needs_compaction(model)
 
 
 @step
 def has_room_to_describe(model: Model) -> bool:
-    return budget.held(model) < budget.room_for_descriptions(model.settings.max_memory)
+    """For a new id. What a displaced description leaves free is not enough, or bare ids would replace them all."""
+    memory = model.settings.max_memory
+    return budget.held(model) + memory * NEW_ID_MARGIN < budget.room_for_descriptions(memory)
 
 
 @step
@@ -52,16 +56,17 @@ def note_refusal(model: Model) -> None:
 
 
 @routine
-def after_description(model: Model, user: int, item: int) -> bool:
-    """Of one user or item. Only descriptions give way, and its own may. Returns as `after_interaction`."""
-    memory = model.settings.max_memory
-    limit = budget.room_for_descriptions(memory)
-    while budget.held(model) > limit and (
+def after_description(model: Model, user: int, item: int, held_before: int) -> bool:
+    """Of one user or item. Only descriptions give way, and only for what it added. Returns as `after_interaction`."""
+    plan, memory = model.eviction, model.settings.max_memory
+    room, limit = budget.room_for_events(memory), budget.room_for_descriptions(memory)
+    while budget.held(model) > max(limit, held_before) and (
         at(model.users.rows, user).description or at(model.items.rows, item).description
     ):
         _evict_description(model, user, item)
         model.evicted.times += 1
-    model.eviction.borrowed = max(min(budget.held(model), limit) - budget.room_for_events(memory), 0)
+    held = budget.held(model)
+    plan.borrowed = max(min(plan.borrowed + held - held_before, min(held, limit) - room), 0)
     return budget.needs_compaction(model)
 
 
@@ -74,9 +79,11 @@ def _evict(model: Model, is_repaying: bool) -> bool:
     plan.left -= 1
     if plan.kind > PASSING_ITEMS:
         share = _description_bytes(model) / model.settings.max_memory
-        is_due = is_repaying or (share > LARGE_SHARE and not plan.is_mostly_history)
+        is_due = share > LARGE_SHARE and (is_repaying or not plan.is_mostly_history)
         if is_due and _evict_description(model, 0, 0):
             return True
+        if is_repaying:
+            return False
     row = _next_stale(model)
     if not row:
         plan.left = 0

@@ -16,7 +16,7 @@ from recsys_stream.model.learning import features, replay
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.simd import load, store
 from recsys_stream.model.ranker import traits
-from recsys_stream.model.storage import bloom, recent_keys, registry
+from recsys_stream.model.storage import bloom, budget, recent_keys, registry
 from recsys_stream.model.storage.layout import SOFTMAX, FactStore, Model, by_objective
 from recsys_stream.model.storage.rows import (
     ACCOUNT,
@@ -43,8 +43,9 @@ _assign_traits = by_objective(traits.assign)
 @step
 def apply(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> bool:
     """Returns whether the tables must be compacted before the next event."""
+    held = budget.held(model)
     if row.kind == ITEM:
-        return eviction.after_description(model, 0, _describe_item(model, work, row, stated, text))
+        return eviction.after_description(model, 0, _describe_item(model, work, row, stated, text), held)
     if row.kind == DELETE_ITEM:
         _delete_item(model, row, text)
     elif row.kind == DELETE_USER:
@@ -52,7 +53,7 @@ def apply(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) ->
     elif lifecycle.is_erased(model, lifecycle.find_user(model, row, text), row.user_hash, row.time):
         model.counts.ignored += 1
     elif row.kind == USER:
-        return eviction.after_description(model, _describe_user(model, work, row, stated, text), 0)
+        return eviction.after_description(model, _describe_user(model, work, row, stated, text), 0, held)
     else:
         _link(model, work, row, text)
     return eviction.after_interaction(model)
@@ -70,7 +71,7 @@ def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: 
     if row.available != UNSTATED:
         item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
     for fact in stated:
-        if not fact.role & TITLE:
+        if fact.size and not fact.role & TITLE:
             item.flags &= ~DESCRIPTION_LOST
     if len(stated):
         description = _description(model.item_facts, item, number)

@@ -12,7 +12,7 @@ from recsys_daemon.runtime.feed import with_objective
 from recsys_daemon.runtime.options import RunOptions
 from recsys_stream.errors import RecsysError, SettingsError
 from recsys_stream.model.settings import Settings
-from recsys_stream.persistence import stored_settings
+from recsys_stream.persistence import PersistentModel, stored_settings
 from recsys_stream.store.checkpoints import read_manifest
 from recsys_stream.store.open import open_store
 
@@ -28,7 +28,10 @@ def check_setup(options: RunOptions) -> Iterator[Finding]:
         try:
             yield from check_store(store, options)
             if manifest := read_manifest(store):
-                settings = stored_settings(manifest).reopened(options.model)
+                stored = stored_settings(manifest)
+                settings = stored.reopened(options.model)
+                if int(settings.max_memory or 0) < int(stored.max_memory or 0):
+                    PersistentModel.load(store, options.model)  # only that tells whether it fits
             held = f"a model of {manifest.summary['events_learned']:,} events" if manifest else "no model yet"
             yield Finding(OK, "store", f"prefix {options.prefix} holds {held}")
         except SettingsError:
