@@ -35,6 +35,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.toolbox
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.endurance
+	$(BIN)/python -m benchmarks.fuzzing
 	$(BIN)/pytest --long -m 'scales or long_only' --timeout 0
 
 # Rewrites the tables that come from the code.

@@ -10,6 +10,7 @@ from recsys_daemon.cli.main import cli
 from recsys_daemon.monitoring.metrics import METRICS
 from recsys_stream.errors import RecsysError
 from recsys_stream.events.batch import PROBLEMS
+from recsys_stream.events.omissions import OMISSIONS
 from recsys_stream.events.type_names import USUAL_TYPES
 from recsys_stream.model.settings import FIXED, OBJECTIVE_DEFAULTS, Settings
 from recsys_stream.sources.files.columns import USUAL_COLUMNS
@@ -112,6 +113,11 @@ def rejections() -> str:
     return _table(["Reason", "An event is rejected if"], ((_code(reason), why) for reason, why in PROBLEMS.values()))
 
 
+def omissions() -> str:
+    return _table(["Reason", "Events"], ((_code(reason), which) for reason, which in OMISSIONS.values()))
+
+
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (flags, model_settings, metrics, columns, type_names, trackers, rejections)
+    make.__name__: make
+    for make in (flags, model_settings, metrics, columns, type_names, trackers, rejections, omissions)
 }

@@ -4,18 +4,26 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from recsys_stream.errors import RecsysError
 
 CACHE = Path(__file__).parent.parent / ".cache"
 KAFKA_POM = Path(__file__).with_name("kafka-pom.xml")
+LOCK_SECONDS = 600
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
 
 def _apt_get(*arguments: str) -> None:
     as_root = [] if os.geteuid() == 0 else ["sudo"]
-    subprocess.run([*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", *arguments], check=True)
+    command = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "LC_ALL=C", "apt-get", "-qq", *arguments]
+    deadline = time.monotonic() + LOCK_SECONDS
+    # apt's own option for waiting covers the lock of `install`, and not that of `update`.
+    while (run := subprocess.run(command, stderr=subprocess.PIPE, text=True)).returncode:
+        if "Could not get lock" not in run.stderr or time.monotonic() > deadline:
+            raise RecsysError(f"apt-get {arguments[0]} failed: {run.stderr.strip()}")
+        time.sleep(1)
 
 
 def program(name: str, *, apt: str, brew: str) -> str:

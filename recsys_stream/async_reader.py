@@ -9,7 +9,7 @@ import redis.asyncio
 from recsys_stream.errors import OutageError
 from recsys_stream.events.schema import Id, id_bytes, id_list
 from recsys_stream.scored import Scored, checked_count
-from recsys_stream.store import reads
+from recsys_stream.store import reads, tls
 from recsys_stream.store.base import DEFAULT_PREFIX
 from recsys_stream.store.connection import Connection, Keys, Primary
 from recsys_stream.store.item_copy import ItemCopy, Job, Result
@@ -64,7 +64,7 @@ class AsyncReader:
         return await self._run_once(start)  # the primary may have moved
 
     async def _run_once(self, start: Callable[[Keys], Job[Result]]) -> Result:
-        primary = self._connection.primary or await asyncio.to_thread(self._connection.connect)
+        primary = self._connection.current() or await asyncio.to_thread(self._connection.connect)
         if primary is not self._primary:
             stale, self._client, self._primary = self._client, _client_like(primary.client), primary
             if stale:
@@ -85,6 +85,7 @@ class AsyncReader:
 
 def _client_like(blocking: Any) -> Any:
     options = dict(blocking.options)
-    kind = getattr(redis.asyncio.connection, options.pop("connection_class", redis.Connection).__name__)
+    name = options.pop("connection_class", redis.Connection).__name__
+    kind: Any = tls.AsyncNamedConnection if "certified_name" in options else getattr(redis.asyncio.connection, name)
     del options["retry"]
     return redis.asyncio.Redis.from_pool(redis.asyncio.ConnectionPool(connection_class=kind, **options))

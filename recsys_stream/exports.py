@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def write_table(path: Path, chunks: Iterable[pa.Table]) -> int:
     first, partial = next(remaining), path.with_name(f".{path.name}.partial")
     try:
         with contextlib.ExitStack() as opened:
-            file = opened.enter_context(partial.open("wb"))
+            partial.unlink(missing_ok=True)
+            file = opened.enter_context(open(partial, "xb", opener=_for_the_owner))
             if suffix != ".jsonl":
                 writer = (pq.ParquetWriter if suffix == ".parquet" else pyarrow.csv.CSVWriter)(file, first.schema)
                 opened.enter_context(writer)
@@ -50,6 +52,11 @@ def write_table(path: Path, chunks: Iterable[pa.Table]) -> int:
     finally:
         partial.unlink(missing_ok=True)
     return rows
+
+
+def _for_the_owner(path: str, flags: int) -> int:
+    """It may hold customers' ids."""
+    return os.open(path, flags, 0o600)
 
 
 def read_groups(path: Path) -> dict[str | int, int]:

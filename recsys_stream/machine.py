@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def default_max_memory() -> int:
@@ -18,8 +18,12 @@ def default_max_memory() -> int:
 
 
 def _limit_files() -> list[Path]:
-    files = [_CGROUPS / "memory.max", _CGROUPS / "memory" / "memory.limit_in_bytes"]
+    """Of this process's cgroup and all above it, in v2 and v1. A container may see its own as the root."""
+    groups = {"": "/", "memory": "/"}
     with contextlib.suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":/")[2])
-        files += [_CGROUPS / level / "memory.max" for level in (group, *group.parents)]
-    return files
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            groups |= dict.fromkeys(groups.keys() & controllers.split(","), path)
+    names = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+    own = {controller: Path(path.lstrip("/")) for controller, path in groups.items()}
+    return [_CGROUPS / each / level / names[each] for each, group in own.items() for level in (group, *group.parents)]

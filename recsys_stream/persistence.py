@@ -1,5 +1,6 @@
 """An engine together with the checkpoint that it came from or was last saved as."""
 
+import contextlib
 import itertools
 import os
 import secrets
@@ -11,21 +12,25 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys_stream.erasures import ERASURE, Erasures, Journal, as_events, read_journal
 from recsys_stream.errors import CheckpointError, SettingsError
 from recsys_stream.machine import default_max_memory
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.settings import Settings
 from recsys_stream.model.storage import budget, migrations
+from recsys_stream.model.storage.capacity import ERASURES
 from recsys_stream.model.storage.memory import reserve
 from recsys_stream.model.storage.table import as_bytes
+from recsys_stream.sources.base import Delivery, Past
 from recsys_stream.store import snapshot
 from recsys_stream.store.backup import RESTORED
 from recsys_stream.store.base import Store
-from recsys_stream.store.checkpoints import PieceMissingError, read_segments, read_whole
+from recsys_stream.store.checkpoints import PieceMissingError, drop_unused, erased_ids, read_segments, read_whole
 from recsys_stream.store.format import FORMAT, REMEDY, Branch, Manifest, Segment
-from recsys_stream.store.snapshot import Contents, layout_of
+from recsys_stream.store.snapshot import Contents, Snapshot, layout_of
 
 KEPT_BRANCHES = 100
+UPGRADED_AT = "upgraded_at"  # a note on a model that was migrated from format 1
 
 
 def stored_settings(manifest: Manifest) -> Settings:
@@ -101,6 +106,28 @@ class PersistentModel:
             self._take_over(newer)
         return True
 
+    def record(self, delivery: Delivery) -> None:
+        """Call once its batch is learned."""
+        self.engine.list_rows(delivery.row_keys)
+        self.positions = delivery.after(self.positions)
+
+    def file_past(self) -> Past:
+        evicted = self.engine.model.evicted
+        return Past(
+            self.engine.learned_rows(), evicted.descriptions + evicted.items, self.engine.notes.get(UPGRADED_AT, 0)
+        )
+
+    def write_whole(self, store: Store) -> None:
+        """Replace what the store holds. Its lease is held. The prefix's erasures are applied first."""
+        self.engine.learn(as_events(erasures_of(store)))
+        with self.engine.lock:
+            snapshot = Snapshot(self.contents(), None, self.next_sequence())
+            store.write_pieces(snapshot.pieces())
+        store.commit(snapshot.manifest.encode(), snapshot.manifest.head, store.head())
+        self.manifest = snapshot.manifest
+        drop_unused(store, snapshot.manifest)
+        Journal(self.engine, store).catch_up(snapshot.manifest.arrays[ERASURES].rows)
+
     def descends_from(self, stored: Manifest) -> bool:
         """Whether `stored` is this model as it was last saved, or as it was before that."""
         return self.manifest is not None and self.manifest.descends_from(stored)
@@ -164,7 +191,19 @@ class PersistentModel:
         self.engine.notes = manifest.settings["notes"] | {
             name: note for name, note in self.engine.notes.items() if name != RESTORED
         }
+        if manifest.format == 1:
+            self.engine.notes = self.engine.notes | {UPGRADED_AT: manifest.written_at}
         self.manifest, self.positions = manifest, manifest.positions
+
+
+def erasures_of(store: Store) -> Erasures:
+    """From its journal and, if that may lack some, from its checkpoint, unless that is damaged."""
+    journal = read_journal(store)
+    if erased_ids(store) > len(journal):
+        with contextlib.suppress(CheckpointError):
+            held = PersistentModel.load(store, {}).engine.erasures().astype(ERASURE)
+            return np.concatenate([journal, held[held["value"] != 0]])
+    return journal
 
 
 def _apply(segments: Iterable[Segment], arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.bool_]]:

@@ -17,7 +17,7 @@ from recsys_stream.events.schema import (
     plain_value,
 )
 from recsys_stream.sources.kafka.address import KafkaAddress
-from recsys_stream.sources.kafka.producer import Producer
+from recsys_stream.sources.kafka.producer import BUFFER_BYTES, Producer
 from recsys_stream.sources.security import OPEN, KafkaSecurity
 
 Items = Id | Iterable[Id]
@@ -28,12 +28,19 @@ _encode = msgspec.json.Encoder(enc_hook=plain_value).encode
 class Publisher:
     """Sending returns at once. `flush`, `close` and leaving a `with` block wait, and raise if an event was lost.
 
-    Other keyword arguments go to kafka-python's `KafkaProducer`. Each method's further keyword arguments
-    become fields of the event, such as `timestamp` and `id`.
+    Threads may share it, and a forked child may use its parent's. Other keyword arguments go to kafka-python's
+    `KafkaProducer`. Each method's further keyword arguments become fields of the event, such as `timestamp` and `id`.
     """
 
-    def __init__(self, url: str, security: KafkaSecurity = OPEN, **options: Any) -> None:
-        self._producer = Producer(KafkaAddress.parse(url, security), **options)
+    def __init__(
+        self, url: str, security: KafkaSecurity = OPEN, *, buffer_bytes: int = BUFFER_BYTES, **options: Any
+    ) -> None:
+        self._producer = Producer(KafkaAddress.parse(url, security), buffer_bytes, **options)
+
+    @property
+    def lost(self) -> int:
+        """The events of this process that did not reach Kafka, and never will."""
+        return self._producer.lost
 
     def click(self, user: Id, items: Items, **fields: Any) -> None:
         self.interaction("click", user, items, **fields)

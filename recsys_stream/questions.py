@@ -57,7 +57,8 @@ class Questions:
         filters = make_filters(self.engine.codes, exclude, exclude_seen, candidates, where, max_per)
         neighbours = self._from_neighbours(asker, method)
         with self.engine.lock:
-            return self._list(self._open(asker, filters, method, neighbours)[1], filters, checked_count(n, "n"))
+            used, chosen = self._open(asker, filters, method, neighbours)
+            return self._list(chosen, filters, checked_count(n, "n"), used == "ranker")
 
     def explain(
         self,
@@ -76,7 +77,7 @@ class Questions:
         filters, neighbours = make_filters(engine.codes, **filter_arguments), self._from_neighbours(asker, method)
         with engine.lock:
             used, chosen = self._open(asker, filters, method, neighbours)
-            rows, scores = lists.top(engine.reader, chosen, filters, checked_count(n, "n"))
+            rows, scores = lists.top(engine.reader, chosen, filters, checked_count(n, "n"), used == "ranker")
             codes, causes = np.full(len(rows), reasons.TRENDING), np.zeros(len(rows), np.intp)
             if used == "ranker":
                 ranked.explain(engine.model, engine.reader.request, rows, codes, causes)
@@ -228,8 +229,8 @@ class Questions:
         """Counts of events, users and items, the memory in use, and what its cap has evicted."""
         return self.engine.summary()
 
-    def _list(self, method: Method, filters: Filters, n: int) -> list[Scored]:
-        return _named(self.engine.items, lists.top(self.engine.reader, method, filters, n))
+    def _list(self, method: Method, filters: Filters, n: int, is_ranker: bool = False) -> list[Scored]:
+        return _named(self.engine.items, lists.top(self.engine.reader, method, filters, n, is_ranker))
 
     def _best_users(self, cosines: Floats, overlaps: Floats, subject: int, n: int) -> list[Scored]:
         cosines[subject : subject + 1] = np.nan

@@ -28,7 +28,7 @@ class Reader:
         return self._run(lambda keys: reads.vector(keys.item + id_bytes(item)))
 
     def score(self, user: Id | None, items: Iterable[Id]) -> list[float | None]:
-        """In one round trip. An unknown user is scored as a guest, and an unknown item gives None."""
+        """In one round trip. An unknown user is a guest, and an unknown or unavailable item gives None."""
         name, ids = None if user is None else id_bytes(user), id_list(items, "items")
         return self._run(lambda keys: reads.scores(keys, name, ids))
 

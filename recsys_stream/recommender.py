@@ -18,10 +18,9 @@ from recsys_stream.persistence import PersistentModel
 from recsys_stream.questions import Questions
 from recsys_stream.scored import checked_count
 from recsys_stream.store.base import DEFAULT_PREFIX, Location
-from recsys_stream.store.checkpoints import drop_unused, read_manifest
+from recsys_stream.store.checkpoints import read_manifest
 from recsys_stream.store.open import leased, open_store
 from recsys_stream.store.redis import RedisStore
-from recsys_stream.store.snapshot import Snapshot
 from recsys_stream.store.vectors import VectorWriter
 from recsys_stream.vector_sync import VectorSync
 
@@ -68,12 +67,7 @@ class Recommender(Questions):
                 raise CheckpointError(
                     f"{opened} holds a model that has learned other events; use another prefix, or overwrite=True"
                 )
-            with engine.lock:
-                snapshot = Snapshot(persistent.contents(), None, persistent.next_sequence())
-                opened.write_pieces(snapshot.pieces())
-            opened.commit(snapshot.manifest.encode(), snapshot.manifest.head, opened.head())
-            persistent.manifest = snapshot.manifest
-            drop_unused(opened, snapshot.manifest)
+            persistent.write_whole(opened)
             if isinstance(opened, RedisStore):
                 VectorSync(engine, VectorWriter(opened)).finish(persistent.positions)
 

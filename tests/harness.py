@@ -1,6 +1,7 @@
 """Drives the product from outside, as an operator or another service does."""
 
 import contextlib
+import gc
 import hashlib
 import json
 import os
@@ -13,7 +14,10 @@ from devtools.daemon import COMMAND
 from devtools.streams import GROUP_ITEMS
 from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
 from recsys_daemon.monitoring.outages import Outages
+from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.runtime.checkpointer import Checkpointer
+from recsys_daemon.runtime.options import RunOptions
+from recsys_daemon.runtime.worker import Worker
 from recsys_stream import Recommender
 from recsys_stream.errors import RecsysError
 from recsys_stream.sources.kafka.address import KafkaAddress
@@ -40,6 +44,30 @@ def drain(source, store, prefix, *flags, **options):
     """Runs the daemon to the source's end, and returns its status."""
     place = ["--source", source, "--store", store, "--prefix", prefix]
     return command_json("run", *place, "--http", "off", "--until-end", *flags, **options)
+
+
+def load(sources, store, prefix="recsys", vitals=None, **options):
+    """As `drain`, in this process. Returns the stored model."""
+    sources = tuple(map(str, sources if isinstance(sources, list) else [sources]))
+    try:
+        Worker(RunOptions(sources, str(store), prefix, until_end=True, **options), vitals or Vitals()).run()
+    finally:
+        gc.unfreeze()
+    return Recommender.load(store, prefix=prefix)
+
+
+def saved_as(path, events, modified=None):
+    """As JSON Lines, or CSV if they are lines of text. `modified` is in epoch ms."""
+    path.write_text("".join(f"{event if isinstance(event, str) else json.dumps(event)}\n" for event in events))
+    if modified:
+        os.utime(path, ns=(modified * 10**6,) * 2)
+    return path
+
+
+def history_of(model, user):
+    """The items, oldest first, or None for an unknown user."""
+    held = model.inspect(user)
+    return held and [event["item"] for event in reversed(held["history"])]
 
 
 @contextlib.contextmanager
@@ -76,6 +104,10 @@ def learned(events, **settings):
     model = Recommender(**settings)
     model.learn(events)
     return model
+
+
+# What a model notes of where its events came from.
+ORIGINS = ["unlisted", "file_rows.listed", "file_rows.listed.extent"]
 
 
 def fingerprint(model, but=()):

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from recsys_stream.events.batch import SKIPPED
+from recsys_stream.events.omissions import FIRST_OMISSION
 from recsys_stream.events.schema import BUILT_IN_TYPES
 from recsys_stream.events.times import NO_TIME, format_time
 from recsys_stream.sources.base import Start
@@ -19,7 +19,7 @@ def events_of(batch):
 
     def spelled(row):
         if row["problem"]:
-            return "ignored" if row["problem"] == SKIPPED else next(reasons)
+            return "ignored" if row["problem"] >= FIRST_OMISSION else next(reasons)
         user, item = (text[row[f"{name}_at"] :][: row[f"{name}_size"]].decode() for name in ("user", "item"))
         return _NAMES[row["kind"]], user, item, None if row["time"] == NO_TIME else format_time(row["time"])
 

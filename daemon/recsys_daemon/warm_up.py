@@ -9,7 +9,8 @@ from numba.core import event
 from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
 from recsys_stream.model.numeric.top_k import sort_best
-from recsys_stream.model.serving import filters, lists, queries, ranked, search
+from recsys_stream.model.serving import lists, queries, ranked, search
+from recsys_stream.model.serving.quotas import Quotas
 from recsys_stream.model.storage.names import NO_ROWS
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ def warm_up(model: Recommender) -> None:
         search.score_items(engine.model, request, False, NO_ROWS, np.empty(0, np.float32))
         sort_best(NO_ROWS, np.empty(0, np.float32), 0)
         queries.ask_for_similar(engine.model, request.subject.query, 0)
-        filters.first_values(engine.model, NO_ROWS, 0, NO_ROWS)
+        Quotas(engine.model, {1: 1}, NO_ROWS).pick(NO_ROWS, 1)
         if engine.settings.objective == "softmax":
             for candidates in (None, NO_ROWS):
                 lists.by_ranker(reader, 0, 0)(1, candidates)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,8 +19,10 @@ MAX_FIELD_BYTES = 100
 
 # A fact's role, as bits. Each has exactly one of the first three.
 TITLE, FEATURE, ATTRIBUTE = 1, 2, 4
+ROLES = TITLE | FEATURE | ATTRIBUTE
 LEARNED = 8
 RANGE = 16  # stands for a number's neighbourhood, and is not filtered on
+CLEARED = 32  # says that a field has no value, so that an older statement cannot give it one
 EVERY_FIELD = 0
 
 FACT = np.dtype(
@@ -59,16 +62,19 @@ def description(event: Event) -> list[Fact]:
     """Of an `item` or `user` event. Raises ValueError."""
     facts = []
     if event.title is not UNSET:
-        facts += [Fact(b"", TITLE, EVERY_FIELD), *([] if event.title is None else [_fact(TITLE, "", event.title)])]
+        facts += [
+            Fact(b"", TITLE, EVERY_FIELD),
+            _cleared(TITLE) if event.title is None else _fact(TITLE, "", event.title),
+        ]
     for role, name, fields in ((FEATURE, "features", event.features), (ATTRIBUTE, "attributes", event.attributes)):
         if fields is None:
-            facts.append(Fact(b"", role, EVERY_FIELD))
+            facts += [Fact(b"", role, EVERY_FIELD), _cleared(role)]
         elif fields is not UNSET:
             if not isinstance(fields, dict):
                 raise ValueError(f"{name} must map names to values")
             for field, values in fields.items():
                 facts += (_single if _is_small(values) else _field)(role, field, values)
-                if len(facts) > MAX_FACTS:
+                if len(facts) > MAX_FACTS and sum(not fact.role & CLEARED for fact in facts) > MAX_FACTS:
                     raise ValueError(f"it has more than {MAX_FACTS} names and values")
     return facts
 
@@ -78,8 +84,11 @@ def context_facts(context: object) -> list[Fact]:
     if not isinstance(context, Mapping):
         return []
     usable = ((name, value) for name, value in context.items() if isinstance(value, str | int | float))
-    facts = (_context_fact(name, value) for name, value in usable)
-    return [fact for fact in facts if fact][:MAX_CONTEXT_FIELDS]
+    facts = (
+        (_usual_context_fact if _is_small(name) and _is_small(value) else _context_fact)(name, value)
+        for name, value in usable
+    )
+    return list(itertools.islice(filter(None, facts), MAX_CONTEXT_FIELDS))
 
 
 def pack(facts: Sequence[Fact], start: int = 0) -> tuple[Any, bytes]:
@@ -113,15 +122,23 @@ def _field(role: int, field: object, values: object) -> Iterator[Fact]:
     if not isinstance(field, str) or not 0 < len(field.encode()) <= MAX_FIELD_BYTES or "\0" in field:
         raise ValueError(f"a field's name is text of 1 to {MAX_FIELD_BYTES} bytes")
     yield Fact(b"", role, field_key(field))
-    for value in (values if isinstance(values, list) else [values])[: MAX_FACTS + 1]:
-        if value is None or (isinstance(value, float) and math.isnan(value)):
-            continue
+    listed = (values if isinstance(values, list) else [values])[: MAX_FACTS + 1]
+    given = [value for value in listed if value is not None and value == value]
+    if not given:
+        yield _cleared(role, field)
+    for value in given:
         is_number = role == FEATURE and not isinstance(value, bool) and isinstance(value, int | float)
         # An integer may be a code, such as a maker's, so it is learned as itself and as a size.
         is_code = not isinstance(value, float) or value.is_integer()
         yield _fact(role | LEARNED if role == FEATURE and is_code else role, field, value)
         if is_number:
             yield _fact(FEATURE | LEARNED | RANGE, field, _range_of(value))  # type: ignore[arg-type]
+
+
+def _cleared(role: int, field: str = "") -> Fact:
+    return Fact(
+        bytes([role | CLEARED]) + f"{field}\0".encode(), role | CLEARED, field_key(field) if field else EVERY_FIELD
+    )
 
 
 def _fact(role: int, field: str, value: object) -> Fact:
@@ -137,7 +154,6 @@ def _fact(role: int, field: str, value: object) -> Fact:
     return Fact(text, role, field_key(field), key, number)
 
 
-@functools.lru_cache(4096, typed=True)
 def _context_fact(field: object, value: str | float) -> Fact | None:
     if isinstance(value, float) and not math.isfinite(value):
         return None
@@ -145,6 +161,9 @@ def _context_fact(field: object, value: str | float) -> Fact | None:
     # Only a hash is kept: context can say who a user is, and outlives them.
     key = value_key(f"{field}\0{value_text(value) if is_code else _range_of(float(value))}")
     return Fact(key.to_bytes(8, "little", signed=True), FEATURE | LEARNED, 1, key)
+
+
+_usual_context_fact = functools.lru_cache(4096, typed=True)(_context_fact)
 
 
 def _range_of(number: float) -> str:

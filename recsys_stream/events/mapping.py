@@ -8,11 +8,15 @@ from typing import Any, Self
 import msgspec
 
 from recsys_stream.errors import SettingsError
+from recsys_stream.events.schema import MAX_ID_BYTES
 from recsys_stream.events.type_names import USUAL_TYPES, folded
 
 Paths = str | tuple[str, ...]  # of several, the first that leads to a value counts
 Found = dict[str, Any] | ValueError  # a native event, or why there is none
 
+MOST_INHERITED = 100
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 _PATH = re.compile(r"[^.\[\]]+(\[\])?(\.[^.\[\]]+(\[\])?)*")
 
 
@@ -43,7 +47,11 @@ class MessageMapping(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def events_in(self, message: Any) -> Iterator[Found]:
         for envelope in message if isinstance(message, list) else [message]:
-            for entry in _values(envelope, self.events) or [envelope]:
+            entries = _values(envelope, self.events) or [envelope]
+            if _inherits_too_much(envelope, entries):
+                yield ValueError(f"its events would inherit over {MOST_INHERITED} times its size")
+                continue
+            for entry in entries:
                 if isinstance(entry, dict):
                     yield from self._translate(entry if entry is envelope else envelope | entry)
                 else:
@@ -54,7 +62,7 @@ class MessageMapping(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if name is None:
             yield ValueError(f"it has no type at {' or '.join(_each(self.type))}")
             return
-        kind = self.types.get(folded(str(name)), "ignore")
+        kind = self.types.get(folded(str(name)[:MAX_ID_BYTES]), "ignore")
         user, anonymous, time = _value(entry, self.user), _value(entry, self.anonymous), _value(entry, self.timestamp)
         links = user is not None and anonymous is not None and str(user) != str(anonymous)
         if links:
@@ -71,6 +79,13 @@ class MessageMapping(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 "id": _value(entry, self.id),
                 "value": _value(entry, self.value),
             }
+
+
+def _inherits_too_much(envelope: Any, entries: list[Any]) -> bool:
+    if len(entries) <= MOST_INHERITED:
+        return False
+    size = len(_encode(envelope))
+    return (size - len(_encode(entries))) * len(entries) > MOST_INHERITED * size
 
 
 def _each(paths: Paths) -> tuple[str, ...]:

@@ -19,7 +19,9 @@ from recsys_stream.events.mapping import Found, MessageMapping
 from recsys_stream.events.schema import (
     ITEM,
     LINK,
+    MAX_BASKET_ITEMS,
     MAX_MESSAGE_BYTES,
+    MAX_MESSAGE_ROWS,
     MAX_RATING,
     RATING,
     UNKNOWN,
@@ -32,6 +34,10 @@ from recsys_stream.events.times import stamps_of
 
 Input = TypeVar("Input")
 
+TOO_LARGE = f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"
+
+_TOO_MANY_ROWS = f"the message holds more than {MAX_MESSAGE_ROWS:,} events and items"
+_LEAST_EVENT_BYTES = 3
 _FAULTS = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 _FRAME_MARK, _FRAME_BYTES = b"\0", 5  # Schema Registry puts a zero byte and a schema's id before the JSON
 _AVAILABILITY = {None: UNSTATED, True: AVAILABLE, False: UNAVAILABLE}
@@ -61,10 +67,11 @@ def from_messages(
     """`received` is each Kafka record's time."""
     if messages and messages[0].startswith(_FRAME_MARK):
         messages = list(map(_unframed, messages))
-    if messages and max(map(len, messages)) <= MAX_MESSAGE_BYTES:
-        decoded = _map_or(_format_of(messages[0]).one_or_many, messages, _decode_with_care)
-    else:
+    quick = _format_of(messages[0] if messages else b"").one_or_many
+    if messages and max(map(len, messages)) > MAX_MESSAGE_ROWS:  # a row takes a byte at least
         decoded = [_decode_with_care(message) for message in messages]
+    else:
+        decoded = _map_or(quick, messages, _decode_with_care)
     return _from_decoded(decoded, codes, received)
 
 
@@ -77,7 +84,16 @@ def from_mapped(
     """As `from_messages`, for messages of another shape."""
 
     def translate(message: bytes) -> list[Found]:
-        return list(mapping.events_in(_format_of(message).anything(_within_limits(message))))
+        # Events inherit, so a message can stand for more than it holds. Its work must stay in step with its size.
+        events, rows = [], 0
+        for event in mapping.events_in(_format_of(message).anything(_within_limits(message))):
+            events.append(event)
+            rows += len(event.get("items") or "1") if type(event) is dict else 1
+            if rows > MAX_MESSAGE_ROWS:
+                raise ValueError(_TOO_MANY_ROWS)
+            if rows + _LEAST_EVENT_BYTES * (len(events) - 2) > len(message):
+                raise ValueError("it stands for more events than it has bytes to spell")
+        return events
 
     def refusal(message: bytes) -> list[Found]:
         return [ValueError(_or_unreadable(translate, message).fault)]
@@ -87,8 +103,8 @@ def from_mapped(
     return _from_decoded(events, codes, received, np.arange(len(found)).repeat(list(map(len, found))))
 
 
-def from_dicts(events: Sequence[Any], codes: Mapping[str, int]) -> Batch:
-    return _from_decoded(_map_or(_from_dict, events, _dict_with_care), codes, None)
+def from_dicts(events: Sequence[Any], codes: Mapping[str, int], now: int = 0) -> Batch:
+    return _from_decoded(_map_or(_from_dict, events, _dict_with_care), codes, None, now=now)
 
 
 def _from_dict(event: Any) -> Any:
@@ -115,7 +131,7 @@ def _within_limits(message: bytes) -> bytes:
     if not message:
         raise ValueError("the message is empty")
     if len(message) > MAX_MESSAGE_BYTES:
-        raise ValueError(f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
+        raise ValueError(TOO_LARGE)
     return message
 
 
@@ -147,7 +163,11 @@ def _decode_with_care(message: bytes) -> Any:
         parts = decoders.split(message)
     except _FAULTS:
         return _or_unreadable(decoders.one_or_many, message)
-    return [_or_unreadable(decoders.one, part) for part in parts]
+    if len(parts) <= MAX_MESSAGE_ROWS:
+        events = [_or_unreadable(decoders.one, part) for part in parts]
+        if sum(len(event.items or "1") for event in events) <= MAX_MESSAGE_ROWS:
+            return events
+    return Unreadable("", fault=_TOO_MANY_ROWS)
 
 
 def _from_decoded(
@@ -155,6 +175,7 @@ def _from_decoded(
     codes: Mapping[str, int],
     received: NDArray[np.int64] | None,
     origins: NDArray[np.intp] | None = None,
+    now: int = 0,
 ) -> Batch:
     origins = np.arange(len(events)) if origins is None else origins
     shapes = set(map(type, events))
@@ -164,40 +185,51 @@ def _from_decoded(
         events = list(itertools.chain.from_iterable(arrays))
         shapes = set(map(type, events))
 
-    follows = None
-    if any([event.items for event in events]):  # noqa: C419 (a list is faster here than a generator)
-        baskets = [_basket(event) for event in events]
-        owners = np.arange(len(events)).repeat(list(map(len, baskets)))
-        events, origins = [events[owner] for owner in owners.tolist()], origins[owners]
-        items = list(itertools.chain.from_iterable(baskets))
-        follows = owners[1:] == owners[:-1]
-    else:
-        items = [event.item for event in events]
-
     rows = np.zeros(len(events), ROW)
     types = [event.type for event in events]
     kinds = bytes(map(codes.get, types, itertools.repeat(UNKNOWN)))
     rows["kind"] = np.frombuffer(kinds, np.uint8)
     rows["origin"] = origins
     rows["stamp"] = stamps_of([event.timestamp for event in events])
-    if follows is not None:
-        rows["follows"][1:] = follows
     if received is not None:
         rows["received"] = received[origins]
     notes: dict[int, str] = {}
     facts = []
-    if ITEM in kinds or USER in kinds or any([event.context for event in events]):  # noqa: C419
+    is_plain = not any([event.items or event.context or event.as_of for event in events])  # noqa: C419 (faster so)
+    if not is_plain and any(as_of := [event.as_of for event in events]):
+        date_undated(rows, stamps_of(as_of))
+    if ITEM in kinds or USER in kinds or (not is_plain and any(event.context for event in events)):
         facts = _gather_facts(events, kinds, rows, notes)
     if RATING in kinds:
         rows["value"] = [rating_of(event.value) for event in events]
-    if LINK in kinds:
-        items = [event.alias if kind == LINK else item for event, kind, item in zip(events, kinds, items, strict=True)]
     if Unreadable in shapes:
         notes |= {row: event.fault for row, event in enumerate(events) if type(event) is Unreadable}
     if notes:
         rows["problem"][list(notes)] = MALFORMED
-    ids = [event.user for event in events] + items + [event.id for event in events]
-    return make_batch(rows, _as_text(ids), types, notes, facts)
+    users, items = [event.user for event in events], [event.item for event in events]
+    if LINK in kinds:
+        items = [event.alias if kind == LINK else item for event, kind, item in zip(events, kinds, items, strict=True)]
+    event_ids = [event.id for event in events]
+    if is_plain or not any(event.items for event in events):
+        return make_batch(rows, _as_text(users + items + event_ids), types, notes, facts, now=now)
+
+    # A basket's rows share its user and id, which are not copied for each.
+    baskets = [
+        _basket(item, None if kind == LINK else event.items)
+        for event, kind, item in zip(events, kinds, items, strict=True)
+    ]
+    sizes = list(map(len, baskets))
+    rows, owners = rows.repeat(sizes), np.arange(len(events)).repeat(sizes)
+    rows["follows"][1:] = owners[1:] == owners[:-1]
+    notes = {row: notes[owners[row]] for row in np.flatnonzero(rows["problem"]).tolist()}
+    return make_batch(
+        rows, _as_text([*users, *itertools.chain(*baskets), *event_ids]), types, notes, facts, owners, now
+    )
+
+
+def date_undated(rows: Rows, as_of: NDArray[np.float64]) -> None:
+    rows["is_undated"] = is_undated = np.isnan(rows["stamp"]) & ~np.isnan(as_of)
+    rows["stamp"][is_undated] = as_of[is_undated]
 
 
 def _gather_facts(events: list[Event], kinds: bytes, rows: Rows, notes: dict[int, str]) -> list[Fact]:
@@ -205,9 +237,6 @@ def _gather_facts(events: list[Event], kinds: bytes, rows: Rows, notes: dict[int
     spans: list[tuple[int, int]] = []
     gathered: dict[bytes | int, tuple[int, int]] = {}  # by context, which most events share with many others
     for row, (event, kind) in enumerate(zip(events, kinds, strict=True)):
-        if row and event is events[row - 1] and row - 1 not in notes:
-            spans.append(spans[-1])
-            continue
         try:
             key = row if kind in (ITEM, USER) else _encode(event.context)
         except _FAULTS:
@@ -217,6 +246,8 @@ def _gather_facts(events: list[Event], kinds: bytes, rows: Rows, notes: dict[int
                 found = description(event) if kind in (ITEM, USER) else context_facts(event.context)
             except ValueError as fault:
                 found, notes[row] = [], str(fault)
+            if event.items and kind in (ITEM, USER) and len(event.items) * len(found) > MAX_BASKET_ITEMS:
+                found, notes[row] = [], "it describes too many items at once; send an event for each"
             gathered[key] = (len(facts), len(found))
             facts += found
         spans.append(gathered[key])
@@ -232,10 +263,10 @@ def rating_of(value: Any) -> float:
         return math.nan
 
 
-def _basket(event: Event) -> Sequence[Id | None]:
-    if not event.items:
-        return (event.item,)
-    return event.items if event.item is None or event.item in event.items else [event.item, *event.items]
+def _basket(item: Id | None, items: list[Id] | None) -> Sequence[Id | None]:
+    if not items:
+        return (item,)
+    return items if item is None or item in items else [item, *items]
 
 
 def _as_text(ids: list[Id | None]) -> pa.Array:

@@ -14,6 +14,7 @@ MAX_ID_BYTES = 256
 MAX_BASKET_ITEMS = 5_000
 MAX_RATING = 1000
 MAX_MESSAGE_BYTES = 4 << 20
+MAX_MESSAGE_ROWS = 200_000  # a basket has one for each item
 
 # Codes are stored in checkpoints. Interactions are `CLICK` and above.
 UNKNOWN, ITEM, DELETE_ITEM, DELETE_USER, USER, LINK, IGNORE = 0, 1, 2, 3, 4, 5, 6
@@ -44,6 +45,7 @@ class Event(msgspec.Struct, gc=False):
     item: Id | None = None
     items: Annotated[list[Id], msgspec.Meta(max_length=MAX_BASKET_ITEMS)] | None = None
     timestamp: Any = None
+    as_of: Any = None
     id: Id | None = None
     available: bool | None = None
     alias: Id | None = None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.batch import AVAILABLE, ROW, UNAVAILABLE, Batch, make_batch
-from recsys_stream.events.messages import from_dicts, rating_of
+from recsys_stream.events.messages import date_undated, from_dicts, rating_of
 from recsys_stream.events.schema import RATING, UNKNOWN, Event
 from recsys_stream.events.times import stamps_of, uniform_stamps
 
@@ -27,10 +27,10 @@ def check_columns(names: list[str], subject: str) -> None:
         raise InputError(f"{subject} has no user or item column {found}; rename its columns")
 
 
-def from_table(table: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
+def from_table(table: pa.RecordBatch, codes: Mapping[str, int], now: int = 0) -> Batch:
     names = table.schema.names
     if _NESTED_COLUMNS.intersection(names):
-        return from_dicts(as_dicts(table), codes)
+        return from_dicts(as_dicts(table), codes, now)
     rows = np.zeros(len(table), ROW)
     rows["origin"] = np.arange(len(table))
     types = _as_text(table["type"], "type")
@@ -38,13 +38,15 @@ def from_table(table: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
     kinds = np.array([codes.get(name, UNKNOWN) for name in distinct.dictionary.to_pylist()], np.uint8)
     rows["kind"] = kinds[distinct.indices.to_numpy()]
     rows["stamp"] = column_stamps(table["timestamp"]) if "timestamp" in names else np.nan
+    if "as_of" in names and table["as_of"].null_count < len(table):
+        date_undated(rows, column_stamps(table["as_of"]))
     if RATING in kinds:
         rows["value"] = _as_numbers(table["value"]) if "value" in names else np.nan
     if "available" in names:
         rows["available"] = pc.if_else(_as_flags(table["available"]), AVAILABLE, UNAVAILABLE).fill_null(0).to_numpy()
     absent = pa.nulls(len(table), pa.large_string())
     ids = [_as_text(table[name], name) if name in names else absent for name in _ID_COLUMNS]
-    return make_batch(rows, pa.concat_arrays(ids), types, {})
+    return make_batch(rows, pa.concat_arrays(ids), types, {}, now=now)
 
 
 def as_dicts(table: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -56,7 +58,7 @@ def as_dicts(table: pa.RecordBatch) -> list[dict[str, Any]]:
             columns[name] = pc.if_else(pc.equal(text, ""), None, text)
         elif name == "available":
             columns[name] = _as_flags(column)
-        elif name == "timestamp" and pa.types.is_temporal(column.type):
+        elif name in ("timestamp", "as_of") and pa.types.is_temporal(column.type):
             columns[name] = _as_millis(column)
     return [_without_nulls(row) for row in pa.table(columns).to_pylist(maps_as_pydicts="lossy")]
 

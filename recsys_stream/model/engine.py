@@ -8,7 +8,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys_stream.errors import SettingsError
 from recsys_stream.events.batch import Batch
+from recsys_stream.events.omissions import FIRST_OMISSION, OMISSIONS
+from recsys_stream.events.row_keys import Keys, LearnedRows
 from recsys_stream.events.schema import CLICK, DISLIKE, LOW_RATING
 from recsys_stream.events.times import NO_TIME, parse_seconds
 from recsys_stream.model.entities.activity import FADING, NEWCOMERS
@@ -22,8 +25,8 @@ from recsys_stream.model.records import Variant
 from recsys_stream.model.serving import sketch
 from recsys_stream.model.serving.workspace import ModelReader
 from recsys_stream.model.settings import Settings
-from recsys_stream.model.storage import budget, compaction, outbox
-from recsys_stream.model.storage.capacity import BOUNDED, row_caps
+from recsys_stream.model.storage import budget, compaction, file_rows, outbox
+from recsys_stream.model.storage.capacity import BOUNDED, ERASURES, row_caps
 from recsys_stream.model.storage.layout import HEAD_ITEMS, LOGISTIC, RATED, SOFTMAX, SQUARED
 from recsys_stream.model.storage.memory import Memory
 from recsys_stream.model.storage.names import NO_ROWS, PublishedNames
@@ -54,6 +57,8 @@ class Engine:
         self.notes: dict[str, Any] = {}  # saved with checkpoints, and never read by learning; replaced whole
         self.sketch_is_current = False
         self.model.clock.latest, self.model.head.most = NO_TIME, HEAD_ITEMS
+        self.model.clock.settled = self.model.unlisted.last = NO_TIME
+        self.model.unlisted.first = 2**62
         if variant.softmax:
             self.model.blend.weight[:] = FIRST_BLEND
         self.configure(settings)
@@ -77,17 +82,48 @@ class Engine:
 
     def learn(self, batch: Batch, rehearsal: bool = False) -> None:
         """A rehearsal trains on events that were learned before, and counts nothing."""
-        rows, done = batch.rows, 0
+        rows, done, can_erase = batch.rows, 0, False
         while done < len(rows):
             is_catalogue = rows["kind"][done] < CLICK and not rows["problem"][done]
             kernel = (
                 ingest.rehearse if rehearsal else ingest.learn_catalogue if is_catalogue else ingest.learn_interactions
             )
+            if is_catalogue and not can_erase:
+                self._check_room_to_erase(len(rows))
+                can_erase = True
             with self.lock:
                 self.sketch_is_current = False
                 done = kernel(self.model, self._workspace.root, rows, batch.facts, batch.text, done, self.lock.pause)
             if self._workspace.root.must_compact:
                 self._compact()
+
+    def _check_room_to_erase(self, events: int) -> None:
+        """One deletion can bury many aliases, but there are only so many."""
+        model = self.model
+        reach = 2 * events + model.users.rows.extent.used + model.former_aliases.rows.extent.used
+        if model.deleted_users.rows.extent.used + reach > model.deleted_users.rows.capacity:
+            raise SettingsError("the model can remember no more erased users; raise max_memory")
+
+    def list_rows(self, keys: Keys) -> None:
+        """Remember rows of files as learned."""
+        if len(keys):
+            with self.lock:
+                file_rows.add(self.model.file_rows, keys)
+
+    def learned_rows(self) -> LearnedRows:
+        with self.lock:
+            keys, newest = self.state.rows("file_rows.listed")["key"][1:], self.model.file_rows.listed.extent.free
+            sums, unlisted = self.state.rows("file_rows.sums.rows")[1:].tolist(), self.model.unlisted
+            return LearnedRows(np.roll(keys, -newest), dict(sums), (unlisted.first, unlisted.last))
+
+    def erasures(self, first: int = 1) -> NDArray[Any]:
+        """A copy of the table from a row on. It only grows, and a row that a later one replaces is zero."""
+        with self.lock:
+            return self.state.rows(ERASURES)[first:].copy()
+
+    def omissions(self) -> dict[int, int]:
+        """The events that were left out, by reason."""
+        return {code: int(self.model.counts.omitted[code - FIRST_OMISSION]) for code in OMISSIONS}
 
     def _compact(self) -> None:
         self._workspace.root.must_compact = False
@@ -124,13 +160,15 @@ class Engine:
 
     @property
     def learned_until(self) -> int:
-        return self.model.clock.latest
+        """The newest interaction that did not claim to be from the future."""
+        return self.model.clock.settled
 
     def summary(self) -> dict[str, int]:
         """May be called at any time."""
         counts = self.model.counts
         totals = {f"events_{name}": getattr(counts, name) for name in ("learned", "rejected", "ignored")}
         totals |= {"users": len(self.users), "items": len(self.items)}
+        totals |= {"erased_ids": self.model.deleted_users.index.buckets.extent.live}
         totals |= {"memory_used": budget.memory_used(self.model), "max_memory": self.state.max_memory}
         return totals | {f"evicted_{kind}": getattr(self.model.evicted, kind) for kind in EVICTED}
 

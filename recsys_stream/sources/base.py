@@ -1,11 +1,16 @@
 """What the run loop needs of a source."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from recsys_stream.errors import RecsysError, SettingsError
 from recsys_stream.events.batch import Batch
+from recsys_stream.events.omissions import BEFORE_START, SKIPPED_PERIOD
+from recsys_stream.events.row_keys import NO_KEYS, Keys, LearnedRows
 from recsys_stream.events.times import format_time, parse_time
 
 # By topic or file. Each entry is JSON, and has `offsets`: how far each of its parts has been read.
@@ -27,6 +32,20 @@ class Delivery:
     locate: Callable[[int], str]  # where a row's `origin` is, in words
     messages: Sequence[bytes] = ()  # from Kafka, by `origin`
     rehearsal: bool = False  # learned in an earlier pass
+    row_keys: Keys = field(default_factory=NO_KEYS.copy)  # of a file's rows, for the model to remember
+    forgotten: Sequence[str] = ()  # keys of positions that are needed no longer
+
+    def after(self, positions: Positions) -> Positions:
+        return {key: entry for key, entry in positions.items() if key not in self.forgotten} | self.positions
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a model knows of the files that it has read, besides their positions."""
+
+    rows: LearnedRows = field(default_factory=LearnedRows)
+    evictions: int = 0  # of items and descriptions, which a table may bring back
+    upgraded_at: int = 0  # when a format that kept no modification times was last written
 
 
 class Source(Protocol):
@@ -50,6 +69,7 @@ class Start:
 
     choice: str | None
     learned_until: int  # the latest interaction's time, or NO_TIME
+    skip: tuple[tuple[int, int], ...] = ()  # periods to leave out, in epoch ms with both ends included
     back: int = 0  # messages of each partition that "latest" still reads
 
     def since(self) -> int:
@@ -59,6 +79,11 @@ class Start:
         if self.choice == "after":
             return self.learned_until + 1
         return parse_time(self.choice, "--start, if not after, earliest or latest,")
+
+    def with_skips(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """A source's position keeps them, so that they hold after a restart without the flag."""
+        periods = {*self.skip, *map(tuple, entry.get("skip", ()))}
+        return entry | {"skip": sorted(map(list, periods))} if periods else entry
 
     def cleared_by(self, batch: Batch, source: str) -> bool:
         """Whether a new source's first batches show that it repeats nothing; refuses it if it may."""
@@ -70,6 +95,14 @@ class Start:
                 "--start after, earliest, latest or a time"
             )
         return self.choice is not None or len(times) > 0
+
+
+def leave_out(batch: Batch, entry: dict[str, Any], among: NDArray[np.bool_] | bool = True) -> None:
+    """What a source's position says is not to be learned."""
+    if entry["since"]:
+        batch.skip_between(0, entry["since"], BEFORE_START, among)
+    for first, last in entry.get("skip", ()):
+        batch.skip_between(first, last + 1, SKIPPED_PERIOD, among)
 
 
 def has_reached(positions: Positions, goal: Positions) -> bool:

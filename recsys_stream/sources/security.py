@@ -13,6 +13,11 @@ MECHANISMS = ("plain", "scram-sha-256", "scram-sha-512")
 PROBE_SECONDS = 1
 
 
+def connect_to(server: str, seconds: float) -> socket.socket:
+    place = urlsplit(f"//{server}")
+    return socket.create_connection((place.hostname, place.port or 9092), seconds)
+
+
 @dataclass(frozen=True, kw_only=True)
 class KafkaSecurity:
     tls: bool | None = None  # by default, on as soon as there is a login or a certificate
@@ -47,7 +52,7 @@ class KafkaSecurity:
         """kafka-python reports every failure to connect as a timeout, so find the step that fails."""
         place, context = urlsplit(f"//{server}"), self._tls_context()
         try:
-            connection = socket.create_connection((place.hostname, place.port or 9092), PROBE_SECONDS)
+            connection = connect_to(server, PROBE_SECONDS)
         except (OSError, ValueError):
             return "no broker answers"
         with connection:
@@ -75,6 +80,8 @@ class KafkaSecurity:
             return None
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
+            if self.ca_file:  # Python 3.13 would refuse an authority that plain `openssl req -x509` has made
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             if self.cert_file:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")  # never ask at a terminal
         except OSError as error:

@@ -48,6 +48,17 @@ class Store(Protocol):
 
     def drop_pieces(self, names: Iterable[str]) -> None: ...
 
+    def read_erasures(self, start: int = 0) -> bytes:
+        """The journal of the prefix's erasures, from a byte on. It outlasts any checkpoint."""
+
+    def write_erasures(self, records: bytes, start: int) -> bool:
+        """Add to the journal, if it has so many bytes. Returns whether it had."""
+
+    def sibling(self, prefix: str) -> "Store":
+        """Another prefix in the same place."""
+
+    def other_prefixes(self) -> set[str]: ...
+
     def holds_traces(self) -> bool:
         """Whether a checkpoint was ever committed here, as far as can be seen without its manifest."""
 
@@ -58,9 +69,13 @@ def is_redis(location: Location) -> bool:
     return isinstance(location, str) and location.startswith(REDIS_SCHEMES)
 
 
-def checked_prefix(prefix: str) -> str:
+def is_prefix(name: str) -> bool:
     # No colon, so that one model's keys are never among another's.
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", prefix):
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name))
+
+
+def checked_prefix(prefix: str) -> str:
+    if not is_prefix(prefix):
         raise SettingsError(f"a prefix is made of letters, digits, '_', '.' and '-', which {prefix!r} is not")
     return prefix
 

@@ -1,5 +1,6 @@
 """Reading checkpoints from a store, and dropping what they no longer need."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -63,3 +64,11 @@ def drop_unused(store: Store, manifest: Manifest | None) -> set[str]:
     if present - needed:
         store.drop_pieces(present - needed)
     return present & needed
+
+
+def erased_ids(store: Store) -> int:
+    """How many its checkpoint holds, as far as that can be read."""
+    with contextlib.suppress(CheckpointError):
+        if manifest := read_manifest(store):
+            return manifest.summary.get("erased_ids", manifest.arrays["deleted_users.rows"].rows - 1)
+    return 0

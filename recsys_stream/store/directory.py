@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import IO
 
 from recsys_stream.errors import CheckpointError, OutageError, SettingsError
-from recsys_stream.store.base import FencedError
-from recsys_stream.store.format import Manifest
+from recsys_stream.store.base import FencedError, checked_prefix, is_prefix
+from recsys_stream.store.format import ERASURE_BYTES, Manifest
 
 
 class DirectoryStore:
     def __init__(self, folder: Path) -> None:
         self._folder, self._pieces = folder, folder / "pieces"
+        self._erasures = folder / "erasures"
         self._lock: IO[bytes] | None = None
 
     def __str__(self) -> str:
@@ -79,6 +80,30 @@ class DirectoryStore:
         with self._writing():
             for name in names:
                 (self._pieces / name).unlink(missing_ok=True)
+
+    def read_erasures(self, start: int = 0) -> bytes:
+        with self._disk(), contextlib.suppress(FileNotFoundError), self._erasures.open("rb") as file:
+            file.seek(start)
+            return file.read()
+        return b""
+
+    def write_erasures(self, records: bytes, start: int) -> bool:
+        with self._writing(), self._erasures.open("ab") as file:
+            if not start <= file.tell() < start + ERASURE_BYTES:
+                return False
+            file.truncate(start)  # a full disk may have cut a record short
+            file.write(records)
+            file.flush()
+            os.fsync(file.fileno())
+            return True
+
+    def sibling(self, prefix: str) -> "DirectoryStore":
+        return DirectoryStore(self._folder.parent / checked_prefix(prefix))
+
+    def other_prefixes(self) -> set[str]:
+        with self._disk():
+            folders = (each for each in self._folder.parent.iterdir() if each != self._folder and is_prefix(each.name))
+            return {each.name for each in folders if os.path.exists(each / "manifest.json")}  # noqa: PTH110 (never raises)
 
     def holds_traces(self) -> bool:
         with self._disk():

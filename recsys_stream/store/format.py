@@ -10,6 +10,7 @@ from recsys_stream.errors import CheckpointError
 
 FORMAT = 2
 PIECE_BYTES = 1_040_000  # with its framing just under 1 MiB, above which Redis would allocate a quarter more
+ERASURE_BYTES = 24  # of a record in the journal
 REMEDY = "restore a backup, or learn anew under another --prefix"
 
 # How far the rolling copy of all rows has come: laps done, the array's number, and the row.

@@ -19,12 +19,20 @@ def vector(key: bytes) -> Job[Vector | None]:
 
 
 def scores(keys: Keys, user: bytes | None, items: list[bytes]) -> Job[list[float | None]]:
-    ((own, guest, *vectors),) = yield [
-        ("MGET", _user_key(keys, user), keys.guest, *[keys.item + item for item in items])
+    if not items:
+        return []
+    (own, guest, *stored), hidden = yield [
+        ("MGET", _user_key(keys, user), keys.guest, *[keys.item + item for item in items]),
+        ("SMISMEMBER", keys.unavailable, *items),
     ]
     query = own or guest
     if query is None:
         return [None] * len(items)
+    vectors = (
+        [None if is_hidden else vector for vector, is_hidden in zip(stored, hidden, strict=True)]
+        if any(hidden)
+        else stored
+    )
     known = [vector for vector in vectors if vector is not None and len(vector) == len(query)]
     matrix = np.frombuffer(b"".join(known), VECTOR).reshape(len(known), len(query) // VECTOR.itemsize)
     found: list[float | None] = (matrix @ np.frombuffer(query, VECTOR)).tolist()

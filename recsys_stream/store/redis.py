@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from recsys_stream.store.base import is_prefix
 from recsys_stream.store.connection import Connection, Keys
 from recsys_stream.store.transactions import NOT_THE_OWNER, Commands, transact
 
@@ -24,12 +25,12 @@ if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('DEL', KEYS[1
 """
 
 
-def fenced(body: str, *, frees_memory: bool = False) -> str:
+def fenced(body: str, *, when_full: bool = False) -> str:
     """A script that runs only for the lease's owner. Its own keys and arguments start at 2.
 
-    A full Redis refuses the whole script, and so never stops one halfway.
+    A full Redis refuses the whole script, unless it must run `when_full`, and so never stops one halfway.
     """
-    return f"""#!lua{" flags=allow-oom" if frees_memory else ""}
+    return f"""#!lua{" flags=allow-oom" if when_full else ""}
 if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then
   return redis.error_reply('{NOT_THE_OWNER}')
 end
@@ -51,13 +52,21 @@ for at = 2, #ARGV do
   redis.call('HDEL', KEYS[2], ARGV[at])
 end
 """,
-    frees_memory=True,
+    when_full=True,
+)
+_ADD_ERASURES = fenced(
+    """
+if redis.call('STRLEN', KEYS[2]) ~= tonumber(ARGV[3]) then return 0 end
+if ARGV[2] ~= '' then redis.call('APPEND', KEYS[2], ARGV[2]) end
+return 1
+""",
+    when_full=True,
 )
 
 
 class RedisStore:
     def __init__(self, url: str, prefix: str) -> None:
-        self.connection = Connection(url, prefix)
+        self.connection, self._url, self._prefix = Connection(url, prefix), url, prefix
         self._name = f"{self.connection} (prefix {prefix})"
         self._owner = secrets.token_hex(16)
         self._scripts: dict[str, Any] = {}
@@ -124,6 +133,22 @@ class RedisStore:
     def drop_pieces(self, names: Iterable[str]) -> None:
         names, keys = list(names), self.keys
         self.run(_DROP_PIECES, [keys.pieces, *(keys.piece + name.encode() for name in names)], names)
+
+    def read_erasures(self, start: int = 0) -> bytes:
+        with self.connection.calling() as (client, keys):
+            return bytes(client.getrange(keys.erasures, start, -1))
+
+    def write_erasures(self, records: bytes, start: int) -> bool:
+        return bool(self.run(_ADD_ERASURES, [self.keys.erasures], [records, start]))
+
+    def sibling(self, prefix: str) -> "RedisStore":
+        return RedisStore(self._url, prefix)
+
+    def other_prefixes(self) -> set[str]:
+        found = (
+            key.decode(errors="replace").removesuffix(":checkpoint") for key in self.connection.scan_all("*:checkpoint")
+        )
+        return set(filter(is_prefix, (name.strip("{}") for name in found))) - {self._prefix}
 
     def holds_traces(self) -> bool:
         with self.connection.calling() as (client, keys):

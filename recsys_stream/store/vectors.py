@@ -27,7 +27,7 @@ end
 """
 # It ends a transaction that Redis has had room to begin.
 _NOTE_WRITTEN = f"#!lua flags=allow-oom{_NOTE_CHANGE}note_change(KEYS[1], KEYS[2], ARGV[1])"
-_REMOVE_USERS = fenced("redis.call('DEL', unpack(KEYS, 2))", frees_memory=True)
+_REMOVE_USERS = fenced("redis.call('DEL', unpack(KEYS, 2))", when_full=True)
 # KEYS 2 to 6 are meta, changes, items, unavailable and trending.
 _REMOVE_ITEMS = fenced(
     _NOTE_CHANGE
@@ -38,7 +38,7 @@ redis.call('SREM', KEYS[4], unpack(ARGV, 3))
 redis.call('SREM', KEYS[5], unpack(ARGV, 3))
 redis.call('ZREM', KEYS[6], unpack(ARGV, 3))
 """,
-    frees_memory=True,
+    when_full=True,
 )
 # Each write names the version that it follows, so that it cannot paper over a flush or a failover.
 _WRITE_META = fenced(
@@ -48,7 +48,7 @@ if ARGV[2] ~= '' and redis.call('HGET', KEYS[2], 'version') ~= ARGV[2] then
 end
 redis.call('HSET', KEYS[2], unpack(ARGV, 3))
 """,
-    frees_memory=True,
+    when_full=True,
 )
 _WRITE_FALLBACKS = fenced("""
 redis.call('SET', KEYS[2], ARGV[2])

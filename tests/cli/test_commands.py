@@ -151,3 +151,16 @@ def test_the_demo_recommends_named_products_to_real_households():
         assert [len(items) for items in lists.values()] == [6, 6, 6]
         assert lists["new_to_them"].keys().isdisjoint(lists["buys_most"])
         assert len(set(lists["recommended"].values()) - {"Unlisted product"}) >= 3
+
+
+def test_files_of_customers_are_for_their_owner_alone(tmp_path):
+    learned(shop_log(2000, 50, 40)).save(tmp_path / "store")
+    (tmp_path / "users.txt").write_text("u1\n")
+    place = ["--store", tmp_path / "store"]
+    command("export", *place, "--to", tmp_path / "vectors")
+    command("segments", *place, "--of", "users", "-k", 2, "--to", tmp_path / "segments.csv")
+    command("recommend", *place, "--users", tmp_path / "users.txt", "--to", tmp_path / "lists.jsonl")
+    modes = [
+        (tmp_path / name).stat().st_mode & 0o777 for name in ("vectors/users.parquet", "segments.csv", "lists.jsonl")
+    ]
+    assert modes == [0o600] * 3

@@ -8,6 +8,7 @@ import pytest
 from devtools.streams import GROUP_ITEMS, START_MS, shop_log
 from recsys_stream import Recommender
 from recsys_stream.errors import InputError
+from recsys_stream.model.serving import lists
 from recsys_stream.questions import METHODS
 from tests.harness import DAY, catalogue, click, items_of, learned
 
@@ -203,3 +204,21 @@ def test_an_alias_is_in_its_accounts_segment():
     model = learned([*LOG[:2000].to_pylist(), {"type": "link", "user": "u1", "alias": "cookie"}])
     segments = model.segments("users", 3)
     assert segments.group_of("cookie") == segments.group_of("u1") is not None
+
+
+@pytest.mark.parametrize("method", ["ranker", "factors", "popular"])
+def test_quotas_that_cannot_fill_a_list_score_few_items_with_the_ranker(method, monkeypatch):
+    products = [{"type": "item", "item": f"i{n}", "attributes": {"dept": min(n // 1000, 9)}} for n in range(12_000)]
+    model, scored = learned([*products, *shop_log(5000, 100, 400).to_pylist()]), []
+    by_ranker = lists.by_ranker
+
+    def counting(*arguments):
+        ranker = by_ranker(*arguments)
+        return lambda n, candidates: scored.append(len((found := ranker(n, candidates))[0])) or found
+
+    monkeypatch.setattr(lists, "by_ranker", counting)
+    found = model.recommend("u1", 20, max_per={"dept": 1}, method=method)
+    assert sorted(model.describe_item(item)["attributes"]["dept"] for item, _ in found) == list("0123456789")
+    assert found[0] == model.recommend("u1", 20, method=method)[0]
+    assert [score for _, score in found] == sorted((score for _, score in found), reverse=True)
+    assert sum(scored) < 3000

@@ -1,6 +1,8 @@
 """The deployment files, by their own validators, and against the daemon that they describe."""
 
+import fcntl
 import json
+import os
 import re
 import shutil
 import socket
@@ -16,6 +18,7 @@ from devtools import install
 from recsys_daemon.cli.main import cli
 from recsys_daemon.monitoring import systemd
 from recsys_daemon.monitoring.supervisor import Supervisor
+from recsys_stream import machine
 from tests.harness import COMMAND, click, command, send
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -45,6 +48,50 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
     shutil.copytree(DEPLOY / "systemd", f"{unit}.d", ignore=shutil.ignore_patterns("*.service", "*.toml"))
     assert unit.name not in output_of(install.systemd_analyze(), "verify", unit)  # it only warns of an unknown key
     assert "OK" in output_of(install.systemd_analyze(), "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_a_pod_goes_on_answering_until_the_service_has_let_it_go():
+    rendered = yaml.safe_load_all(output_of(install.helm(), "template", "--kube-version", "1.33.0", CHART, *VALUES))
+    pod = next(each for each in rendered if each["kind"] == "Deployment")["spec"]["template"]["spec"]
+    program, seconds = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert program == "sleep"
+    assert 5 <= int(seconds) <= pod["terminationGracePeriodSeconds"] - 30
+
+
+@pytest.mark.parametrize(
+    ("membership", "limit_file"),
+    [
+        ("5:cpu,cpuacct:/\n4:memory:/pods/one/box\n1:name=systemd:/other\n", "memory/pods/one/memory.limit_in_bytes"),
+        ("4:memory:/seen/by/the/host\n", "memory/memory.limit_in_bytes"),
+        ("0::/pods/one:a/box\n", "pods/one:a/memory.max"),
+    ],
+)
+def test_the_default_cap_heeds_every_cgroup_above_the_process(membership, limit_file, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(membership)
+    (tmp_path / limit_file).parent.mkdir(parents=True)
+    (tmp_path / limit_file).write_text(f"{100 << 20}\n")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own", raising=False)
+    assert machine.default_max_memory() == 50 << 20
+
+
+@pytest.mark.skipif(not shutil.which("apt-get") or os.geteuid() != 0, reason="it needs apt, and no sudo")
+def test_installing_waits_for_apts_lock(tmp_path, monkeypatch):
+    """On a state directory of its own, with no sources."""
+    (tmp_path / "lists/partial").mkdir(parents=True)
+    places = {
+        "State::lists": tmp_path / "lists",
+        "Etc::sourcelist": os.devnull,
+        "Etc::sourceparts": os.devnull,
+        "Cache": tmp_path,
+    }
+    (tmp_path / "apt.conf").write_text("".join(f'Dir::{name} "{place}";\n' for name, place in places.items()))
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    with (tmp_path / "lists/lock").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        threading.Timer(1.5, lock.close).start()
+        install._apt_get("update")
+        assert lock.closed
 
 
 def test_the_units_config_file_passes_the_check(kafka, redis, tmp_path):

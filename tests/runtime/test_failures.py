@@ -1,5 +1,6 @@
 """Real processes and services are killed, frozen, emptied and filled. Nothing may be lost or doubled."""
 
+import dataclasses
 import json
 import random
 import resource
@@ -7,6 +8,7 @@ import signal
 import threading
 import time
 
+import pyarrow.parquet as pq
 import pytest
 from kafka import TopicPartition
 
@@ -14,7 +16,9 @@ from devtools.second_broker import SecondBroker
 from devtools.servers import wait_until
 from devtools.services import Kafka, Redis
 from devtools.streams import START_MS, shop_log
+from recsys_daemon.runtime import checkpointer
 from recsys_stream import Recommender
+from recsys_stream.model.engine import Engine
 from tests.harness import (
     checkpointed,
     click,
@@ -23,6 +27,7 @@ from tests.harness import (
     drain,
     fingerprint,
     learned,
+    load,
     producer,
     redis_matches,
     send,
@@ -331,3 +336,23 @@ def test_a_deleted_user_does_not_come_back_while_a_restored_model_catches_up(
         assert time.monotonic() < deadline
     wait_until(lambda: checkpointed(redis.url, prefix)["events_learned"] == 150_001)
     assert not redis.client.exists(key)
+
+
+def test_a_checkpoint_that_waits_for_a_batch_does_not_save_half_of_it(tmp_path, monkeypatch):
+    learn = Engine.learn
+
+    def fail_halfway(engine, batch, **options):
+        if len(batch.rows) < 1000:
+            return learn(engine, batch, **options)
+        learn(engine, dataclasses.replace(batch, rows=batch.rows[:500]))
+        time.sleep(0.5)  # until a checkpoint waits
+        raise MemoryError
+
+    pq.write_table(FIRST, tmp_path / "log.parquet")
+    with monkeypatch.context() as faulty:
+        faulty.setattr(Engine, "learn", fail_halfway)
+        faulty.setattr(checkpointer, "EVERY_SECONDS", 0.05)
+        faulty.setattr(checkpointer, "IDLE_SECONDS", 0)
+        with pytest.raises(MemoryError):
+            load(tmp_path / "log.parquet", tmp_path)
+    assert load(tmp_path / "log.parquet", tmp_path).status()["events_learned"] == len(FIRST)

@@ -172,9 +172,16 @@ def test_guests_and_returns_are_skipped_and_reported(name, tmp_path, caplog):
     assert file_events(tmp_path / name, type="click")[0] == EVENTS[0]
 
 
+AS_OF = 1_750_000_000_000
+
+
+def model_of_rows(events):
+    return learned([event | {"as_of": AS_OF} for event in events])
+
+
 def model_of(paths, **reading):
     model = Recommender()
-    with EventFile(paths, Reading(**reading)) as file:
+    with EventFile(paths, Reading(**reading), [AS_OF]) as file:
         for chunk in file.chunks():
             model.engine.learn(decode_chunk(chunk, model.engine.codes))
     return model
@@ -192,10 +199,10 @@ def test_a_catalogue_or_customer_table_gives_its_other_columns_as_features(saved
         {"item": "8", "title": "1984", "available": False, "features": {"Type": "book", "Code": 7}},
     ]
     model = model_of(saved(catalogue), type="item", columns=[("ignore", "cost")])
-    assert fingerprint(model) == fingerprint(learned([item | {"type": "item"} for item in items]))
+    assert fingerprint(model) == fingerprint(model_of_rows([item | {"type": "item"} for item in items]))
     customer = {"type": "user", "user": "ann", "features": {"age": 31, "region": "north"}}
     model = model_of(saved("customer_id,age,region\nann,31,north\n"), type="user")
-    assert fingerprint(model) == fingerprint(learned([customer]))
+    assert fingerprint(model) == fingerprint(model_of_rows([customer]))
     with pytest.raises(SettingsError, match="--type item"):
         file_events(saved("sku,colour\n1,red\n"))
 
@@ -214,7 +221,7 @@ def test_a_decimal_mark_in_doubt_is_never_guessed(saved):
     path = saved("sku;stock\na;1.200\n")
     with pytest.raises(SettingsError, match=r"column stock, line 2, 1\.200 .*--decimal"):
         file_events(path, type="item")
-    expected = learned([{"type": "item", "item": "a", "features": {"stock": 1200}}])
+    expected = model_of_rows([{"type": "item", "item": "a", "features": {"stock": 1200}}])
     assert fingerprint(model_of(path, type="item", decimal="comma")) == fingerprint(expected)
 
 
@@ -363,7 +370,7 @@ def test_a_file_of_native_events_gives_the_model_that_its_messages_do(saved):
         {"type": "delete_item", "item": "b"},
     ]
     path = saved("\n".join(map(json.dumps, events)), "events.jsonl")
-    assert fingerprint(model_of(path)) == fingerprint(learned(events))
+    assert fingerprint(model_of(path)) == fingerprint(model_of_rows(events))
 
 
 def test_shuffled_files_of_several_formats_give_the_model_of_the_sorted_log(tmp_path):

@@ -1,6 +1,8 @@
 """TLS and SASL, on a real broker."""
 
 import concurrent.futures
+import socket
+import ssl
 
 import pytest
 
@@ -10,6 +12,7 @@ from recsys_stream.errors import OutageError, SettingsError
 from recsys_stream.sources.kafka.address import KafkaAddress
 from recsys_stream.sources.kafka.group import Group
 from recsys_stream.sources.security import KafkaSecurity
+from tests.certificates import make_plain_authority
 from tests.harness import click, command, command_json, send
 from tests.shop_files import topic_events
 
@@ -74,14 +77,33 @@ def test_each_failure_to_connect_names_its_cause(broker):
     }
 
     def failure(case):
+        shop = Publisher(broker.url(case[0], "events"), KafkaSecurity(**case[1]), bootstrap_timeout_ms=1500)
+        shop.click("ann", "tent")
         with pytest.raises(OutageError) as caught:
-            Publisher(broker.url(case[0], "events"), KafkaSecurity(**case[1]), bootstrap_timeout_ms=1500)
+            shop.close(5)
         return str(caught.value)
 
     with concurrent.futures.ThreadPoolExecutor(len(cases)) as pool:
         for cause, message in zip(cases, pool.map(failure, cases.values()), strict=True):
             assert cause in message
             assert "wrong-secret" not in message
+
+
+def test_an_authority_made_by_plain_openssl_is_trusted_under_strict_defaults(tmp_path, monkeypatch):
+    make_plain_authority(tmp_path, "localhost", monkeypatch)
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    ours = KafkaSecurity(ca_file=tmp_path / "ca.pem").client_options()["ssl_context"]
+
+    def shake_hands(client):
+        near, far = socket.socketpair()
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            pool.submit(server.wrap_socket, far, server_side=True)
+            client.wrap_socket(near, server_hostname="localhost").close()
+
+    shake_hands(ours)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        shake_hands(ssl.create_default_context(cafile=tmp_path / "ca.pem"))
 
 
 def test_half_a_login_or_a_bad_certificate_is_refused_at_once():

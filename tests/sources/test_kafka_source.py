@@ -2,18 +2,23 @@
 
 import contextlib
 import json
+import threading
 
 import msgpack
 import numpy as np
+import psutil
 import pytest
 from kafka import TopicPartition
 
-from devtools.servers import wait_until
+from devtools.servers import free_port, wait_until
 from devtools.streams import START_MS
+from recsys_stream.errors import OutageError
 from recsys_stream.events.schema import BUILT_IN_TYPES
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.sources.base import GapError, Start
+from recsys_stream.sources.kafka import address
 from recsys_stream.sources.kafka.address import KafkaAddress
+from recsys_stream.sources.kafka.group import Group
 from recsys_stream.sources.kafka.source import KafkaSource
 from tests.events.test_events import pairs
 from tests.harness import click, producer, send
@@ -111,3 +116,15 @@ def test_a_topic_created_anew_is_not_taken_for_the_old_one(kafka, prefix):
     with pytest.raises(GapError, match="created anew"):
         read(topic, positions)
     assert read(topic, positions, accept_gap=True)[0] == list(range(5))
+
+
+def test_attempts_in_an_outage_leave_no_thread_or_descriptor_behind(monkeypatch):
+    monkeypatch.setattr(address, "CALL_TIMEOUT_MS", 100)
+    away, process = KafkaAddress.parse(f"kafka://127.0.0.1:{free_port()}/events"), psutil.Process()
+    attempts = [KafkaSource(away, BUILT_IN_TYPES, {}, Start(None, NO_TIME)).poll, Group(away, "shop").has_offsets]
+    threads, descriptors = threading.active_count(), process.num_fds()
+    for attempt in attempts * 3:
+        with pytest.raises(OutageError, match="no broker answers"):
+            attempt()
+    assert threading.active_count() <= threads
+    assert process.num_fds() <= descriptors

@@ -11,6 +11,7 @@ from recsys_stream import Recommender
 from recsys_stream.model.records import Variant, aligned
 from recsys_stream.model.storage import capacity
 from recsys_stream.model.storage.migrations import format_1
+from recsys_stream.model.storage.rows import ALIAS
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.store import snapshot
 from recsys_stream.store.checkpoints import read_segments, require_manifest
@@ -37,6 +38,8 @@ def test_all_that_format_1_had_learned_is_carried_over(released):
     assert_sound(state)
     for name in old.keys() & new.keys():
         in_use = old[name]["next"] == 0 if "next" in old[name].dtype.names else slice(None)
+        if name == "users.rows":  # an alias's stamp meant nothing, and is now its link's date
+            old[name]["stamp"] = np.where(old[name]["flags"] & ALIAS, new[name]["stamp"], old[name]["stamp"])
         for field in {*old[name].dtype.names} & {*new[name].dtype.names} - {"flags"}:
             np.testing.assert_equal(old[name][field][in_use], new[name][field][in_use], f"{name} {field}")
     descriptions = new["item_facts.descriptions"][1:]

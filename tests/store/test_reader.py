@@ -111,3 +111,10 @@ def test_an_unreachable_redis_is_named_without_its_password(kind):
     with pytest.raises(OutageError, match=f"Redis at 127.0.0.1:{port}") as outage:
         kind(f"redis://:hunter2@127.0.0.1:{port}").user_vector("u1")
     assert "hunter2" not in str(outage.value)
+
+
+def test_an_unavailable_item_has_no_score(reader, redis, prefix):
+    model = learned([click("ann", "tent"), click("ann", "stove"), {"type": "item", "item": "tent", "available": False}])
+    model.save(redis.url, prefix=prefix)
+    assert [score is None for score in reader.score("ann", ["tent", "stove"])] == [True, False]
+    assert reader.score("ann", []) == []

@@ -13,7 +13,7 @@ from devtools.releases import RELEASED_FORMATS
 from devtools.stored_answers import VECTOR_DECIMALS, answers, filtered
 from devtools.streams import START_MS, shop_log
 from recsys_stream import Recommender
-from tests.harness import DAY, catalogue, click, command, command_json, drain, fingerprint
+from tests.harness import DAY, ORIGINS, catalogue, click, command, command_json, drain, fingerprint
 
 LATER = START_MS + 20 * DAY  # than every stored event
 TOLERANCE = 5 * 10**-VECTOR_DECIMALS  # CPUs round differently
@@ -116,4 +116,4 @@ def test_the_daemon_goes_on_from_the_files_that_it_had_learned(folder):
     after = drain(folder / "softmax-*.jsonl", folder, "softmax")["positions"]
     assert len(after) == len(before) + 1 > 2
     assert {source: after[source] for source in before} == before
-    assert fingerprint(Recommender.load(folder, prefix="softmax")) == fingerprint(expected)
+    assert fingerprint(Recommender.load(folder, prefix="softmax"), ORIGINS) == fingerprint(expected, ORIGINS)

@@ -13,7 +13,8 @@ from recsys_stream.errors import InputError
 from recsys_stream.events.schema import BUILT_IN_TYPES, FIRST_CUSTOM
 from recsys_stream.sources.files.event_file import EventFile, chunk_events, decode_chunk
 from recsys_stream.sources.kafka.address import KafkaAddress
-from recsys_stream.sources.kafka.producer import Producer
+from recsys_stream.sources.kafka.producer import BUFFER_BYTES, Producer
+from recsys_stream.sources.kafka.send_queue import MESSAGE_OVERHEAD
 from recsys_stream.sources.reading import Reading
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def publish_files(
     producer = Producer(address, linger_ms=10, compression_type="lz4")
     try:
         with EventFile(paths, reading) as file:
-            started, done = time.monotonic(), 0
+            started, done, unflushed = time.monotonic(), 0, 0
             for chunk in file.chunks():
                 for origin, message, key in _messages(file, chunk, skip):
                     if rate and (early := started + sent / rate - time.monotonic()) > 0.002:
@@ -49,9 +50,12 @@ def publish_files(
                         sent += 1
                     except InputError as error:
                         skip(file.locate(chunk, origin), error)
-                producer.flush()  # the client's own queue has no bound
+                    if (unflushed := unflushed + len(message) + MESSAGE_OVERHEAD) > BUFFER_BYTES // 4:
+                        producer.flush()  # so that an outage never fills the buffer
+                        unflushed = 0
                 done += len(chunk)
                 report(done, file.rows)
+        producer.flush()
     finally:
         producer.abandon()
     return {"sent": sent, "skipped": file.rows - sent}

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_stream.events.batch import REASONS
+from recsys_stream.events.omissions import OMISSIONS
 from recsys_stream.model.engine import EVICTED
 
 Reading = float | Mapping[str, float] | None
@@ -31,6 +32,11 @@ def _evicted(vitals: Vitals) -> Reading:
     return {kind: status[f"evicted_{kind}"] for kind in EVICTED} if status else None
 
 
+def _omitted(vitals: Vitals) -> Reading:
+    model = vitals.current.model
+    return {OMISSIONS[code][0]: count for code, count in model.engine.omissions().items()} if model else None
+
+
 def _age(moment: float | None) -> float | None:
     return None if moment is None else max(time.time() - moment, 0)
 
@@ -49,9 +55,10 @@ METRICS = [
     Definition("recsys_events_rejected_total", "Bad events skipped in the model's life.", _model("events_rejected")),
     Definition(
         "recsys_events_ignored_total",
-        "Sound events left out in the model's life: resends, those of deleted ids, and by --skip or --start.",
+        "Sound events left out in the model's life.",
         _model("events_ignored"),
     ),
+    Definition("recsys_omissions_total", "The same by reason, but for those that 0.1.0 left out.", _omitted, "reason"),
     Definition(
         "recsys_rejections_total",
         "Bad events that this process has read.",
@@ -124,6 +131,7 @@ METRICS = [
     ),
     Definition("recsys_users", "Users in the model.", _model("users")),
     Definition("recsys_items", "Items in the model.", _model("items")),
+    Definition("recsys_erased_ids", "Erased users and aliases whose hashes the model holds.", _model("erased_ids")),
     Definition("recsys_memory_used_bytes", "What the model holds, as counted against its cap.", _model("memory_used")),
     Definition("recsys_max_memory_bytes", "That cap, `max_memory`.", _model("max_memory")),
     Definition(

@@ -10,6 +10,7 @@ from pathlib import Path
 from recsys_daemon.monitoring.figures import BackupFigures
 from recsys_daemon.monitoring.outages import Outages
 from recsys_daemon.runtime.options import RunOptions
+from recsys_stream.erasures import add_to_journal, read_journal
 from recsys_stream.errors import OutageError, RecsysError
 from recsys_stream.store.backup import back_up
 from recsys_stream.store.base import Store
@@ -50,4 +51,8 @@ def _back_up_if_due(store: Store, folder: Path, options: RunOptions, figures: Ba
     log.info("backed up to %s", finished)
     for oldest in sorted(folder.glob(pattern))[: -options.backup_keep]:
         shutil.rmtree(oldest)
+    if len(erasures := read_journal(store)):  # so that they hold even if the store is lost
+        for kept in folder.glob(pattern):
+            with leased(kept) as older:
+                add_to_journal(older, erasures)
     return 0.0

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 
 from recsys_daemon.monitoring.figures import CheckpointerFigures, FeedFigures
 from recsys_daemon.monitoring.outages import Outages
+from recsys_stream.erasures import Journal
 from recsys_stream.errors import CheckpointError
 from recsys_stream.model.fair_lock import FairLock
+from recsys_stream.model.storage.capacity import ERASURES
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.store.base import FencedError, Store
 from recsys_stream.store.checkpoints import drop_unused
@@ -40,12 +42,20 @@ class Checkpointer:
     ) -> None:
         self._persistent, self._store = persistent, store
         self._figures, self._feed, self._outages = figures, feed, outages
-        # The learner holds it from a batch's first event until its positions are set.
-        self.between_batches = FairLock()
+        self._between_batches, self._is_torn = FairLock(), False
+        self._journal = Journal(persistent.engine, store)
         self.overtaken = False
         self._in_doubt: Manifest | None = None
         self._ending = threading.Event()
         self._rested = 0.0
+
+    @contextlib.contextmanager
+    def learning(self) -> Iterator[None]:
+        """From a batch's first event until its positions are set. After a fault in it, nothing is written again."""
+        with self._between_batches:
+            self._is_torn = True
+            yield
+            self._is_torn = False
 
     def keep_writing(self, ending: threading.Event) -> None:
         self._ending, pause = ending, EVERY_SECONDS
@@ -82,7 +92,9 @@ class Checkpointer:
                 previous = taken[-1].manifest
             with contextlib.ExitStack() as learner_held:
                 # 3. Between two batches, choose the rest. Copy it so that learning can go on, if memory allows.
-                learner_held.enter_context(self.between_batches)
+                learner_held.enter_context(self._between_batches)
+                if self._is_torn:
+                    raise FencedError("the model holds a part of a batch, and is not saved")
                 taken.append(last := self._snapshot(previous, rolls=not taken))
                 model_bytes = sum(rows.nbytes for rows in last.contents.arrays.values())
                 goes_on = last.size <= max(ALWAYS_COPIED_BYTES, model_bytes // 8)
@@ -100,6 +112,7 @@ class Checkpointer:
             raise
         persistent.manifest, self._in_doubt = last.manifest, None
         self._figures.committed_positions = last.manifest.positions
+        self._journal.catch_up(last.manifest.arrays[ERASURES].rows)
 
     def _gains_from_a_head_start(self, previous: Manifest | None, taken: list[Snapshot]) -> bool:
         if self._feed.in_backlog or len(taken) == MOST_HEAD_STARTS:

@@ -5,16 +5,18 @@ import dataclasses
 import logging
 import queue
 import threading
-from collections.abc import Mapping
 
-from recsys_daemon.monitoring.figures import FeedFigures
 from recsys_daemon.monitoring.logs import Throttle
-from recsys_daemon.monitoring.outages import REMINDER_SECONDS, Outages
-from recsys_daemon.monitoring.supervisor import Supervisor
+from recsys_daemon.monitoring.outages import REMINDER_SECONDS
+from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.runtime.inheritance import Inheritance, topics_in
 from recsys_daemon.runtime.options import RunOptions
 from recsys_daemon.runtime.rejections import Rejections
 from recsys_stream.errors import OutageError, RecsysError
-from recsys_stream.sources.base import Delivery, GapError, Positions, Source, Start
+from recsys_stream.persistence import PersistentModel
+from recsys_stream.sources.base import Delivery, GapError, Source, Start
+from recsys_stream.store.backup import RESTORED
+from recsys_stream.store.base import Store
 
 log = logging.getLogger(__name__)
 
@@ -22,42 +24,61 @@ QUEUED_BATCHES = 4
 GATHER_SECONDS = 0.01  # a fetch costs as much as a thousand events, and takes the GIL from requests
 RETRY_SECONDS = 1.0
 HALTED_RETRY_SECONDS = 5.0
+INHERIT_SECONDS = 5.0
 
 
 class Feed:
     """`deliveries` gives None once, when all that the source held at the start has come."""
 
-    def __init__(
-        self,
-        options: RunOptions,
-        codes: Mapping[str, int],
-        stored: Positions,
-        start: Start,
-        figures: FeedFigures,
-        supervisor: Supervisor,
-        outages: Outages,
-    ) -> None:
-        self._options, self._figures, self._supervisor, self._outages = options, figures, supervisor, outages
+    def __init__(self, options: RunOptions, persistent: PersistentModel, store: Store, vitals: Vitals) -> None:
+        self._options, self._figures = options, vitals.feed
+        self._supervisor, self._outages = vitals.supervisor, vitals.outages
         self.deliveries: queue.Queue[Delivery | None] = queue.Queue(QUEUED_BATCHES)
-        self._source = open_source(options, codes, stored, start)
-        self._rejections = Rejections(options.dead_letters, figures, outages)
+        self._source = open_source(options, persistent)
+        self._rejections = Rejections(options.dead_letters, vitals.feed, vitals.outages)
         self._halt_reminder = Throttle(REMINDER_SECONDS)
+        self._inheritance = Inheritance(store, options.erasures_from, persistent.positions)
+        self._topics = topics_in(persistent.positions)
+        self._is_restored = RESTORED in persistent.engine.notes
 
     def keep_reading(self, ending: threading.Event) -> None:
         reached_end = False
         with contextlib.closing(self._source), contextlib.closing(self._rejections):
+            self._inherit(ending, searches=self._is_restored)
             while not ending.is_set() and not (reached_end and self._options.until_end):
                 if self._options.kafka:  # sorting a file may rightly take any time
                     self._supervisor.beat()
                 if delivery := self._poll(ending):
-                    self._options.leave_out_skipped(delivery.batch)
+                    if not reached_end and not topics_in(delivery.positions) <= self._topics:
+                        self._topics |= topics_in(delivery.positions)
+                        self._inherit(ending)
                     self._rejections.handle(delivery)
                     self._put(delivery, ending)
                     if self._options.kafka and not self._figures.lag and not self._options.until_end:
                         ending.wait(GATHER_SECONDS)
                 if not reached_end and self._source.at_end():
                     reached_end = True
+                    # A model that knows its topic reads that first, so that a restart learns the same as no restart.
+                    if self._options.until_end:
+                        self._inherit(ending)
+                    else:
+                        self._supervisor.spawn("erasures", lambda: self._keep_inheriting(ending))
                     self._put(None, ending)
+
+    def _inherit(self, ending: threading.Event, searches: bool = True) -> None:
+        self._supervisor.rest()
+        while not ending.is_set():
+            with self._outages.riding_out("inheriting erasures"):
+                self._inheritance.search(self._topics if searches else set())
+                for delivery in self._inheritance.news():
+                    self._put(delivery, ending)
+                return
+            ending.wait(RETRY_SECONDS)
+
+    def _keep_inheriting(self, ending: threading.Event) -> None:
+        while not ending.is_set():
+            self._inherit(ending)
+            ending.wait(INHERIT_SECONDS)
 
     def _poll(self, ending: threading.Event) -> Delivery | None:
         figures = self._figures
@@ -93,12 +114,16 @@ def with_objective(options: RunOptions, objective: str) -> RunOptions:
     return dataclasses.replace(options, reading=dataclasses.replace(options.reading, objective=objective))
 
 
-def open_source(options: RunOptions, codes: Mapping[str, int], stored: Positions, start: Start) -> Source:
+def open_source(options: RunOptions, persistent: PersistentModel) -> Source:
+    engine, stored = persistent.engine, persistent.positions
+    # A stored model keeps its objective, whether or not the config repeats it.
+    reading = with_objective(options, engine.settings.objective).reading
+    start = Start(options.start, engine.learned_until, options.skip)
     # Each is slow to import, and a run needs one.
     if options.kafka:
         from recsys_stream.sources.kafka.source import KafkaSource
 
-        return KafkaSource(options.kafka, codes, stored, start, options.accept_gap, options.reading)
+        return KafkaSource(options.kafka, engine.codes, stored, start, options.accept_gap, reading)
     from recsys_stream.sources.files.source import FileSource
 
-    return FileSource(options.files, codes, stored, start, options.passes, options.reading)
+    return FileSource(options.files, engine.codes, stored, start, options.passes, reading, persistent.file_past())

@@ -1,6 +1,7 @@
 """One term as the leader: learn, checkpoint and publish until stopped or overtaken."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import queue
@@ -9,18 +10,21 @@ import time
 from collections.abc import Callable
 
 from recsys_daemon.monitoring.logs import Throttle
+from recsys_daemon.monitoring.omission_log import OmissionLog
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.runtime.backups import keep_backing_up
 from recsys_daemon.runtime.checkpointer import Checkpointer
-from recsys_daemon.runtime.feed import Feed, with_objective
+from recsys_daemon.runtime.feed import Feed
 from recsys_daemon.runtime.lease import Lease
 from recsys_daemon.runtime.options import RunOptions
+from recsys_daemon.runtime.topics import TOPICS
 from recsys_daemon.runtime.vector_publisher import VectorPublisher
 from recsys_stream import Recommender
+from recsys_stream.erasures import as_events, read_journal
 from recsys_stream.errors import OutageError
 from recsys_stream.evictions import EvictionLog
 from recsys_stream.persistence import PersistentModel
-from recsys_stream.sources.base import Delivery, Start
+from recsys_stream.sources.base import Delivery
 from recsys_stream.store.backup import RESTORED
 from recsys_stream.store.base import FencedError, Store
 from recsys_stream.store.checkpoints import drop_unused
@@ -29,6 +33,7 @@ from recsys_stream.store.redis import RedisStore
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
+ROWS_PER_BEAT = 32_768
 FLUSH_SECONDS = 0.2
 UPKEEP_SECONDS, BACKLOG_UPKEEP_SECONDS = 0.25, 0.02
 BACKLOG_REPORT_SECONDS, LIVE_REPORT_SECONDS = 5, 60
@@ -49,15 +54,16 @@ class Leader:
         self._model = Recommender.over(persistent)
         self._ending = threading.Event()
         self._evictions = EvictionLog(persistent.engine)
+        self._omissions = OmissionLog(persistent.engine)
         self._reported = (time.monotonic(), persistent.engine.summary()["events_learned"])
         self.finished = False
         """Whether the daemon's work is done, and all of it is in the checkpoint."""
 
     def lead(self) -> None:
         options, vitals = self._options, self._vitals
-        if self._persistent.manifest is None and not self._insist("checkpointing", self._checkpointer.write):
+        if not self._insist("checkpointing", self._take_office):
             return
-        feed = self._open_feed()
+        feed = Feed(options, self._persistent, self._store, vitals)
         reading = self._spawn("feed", feed.keep_reading)
         self._spawn("upkeep", self._keep_ahead)
         writers = [self._spawn("checkpoints", self._checkpointer.keep_writing)]
@@ -73,6 +79,7 @@ class Leader:
         finally:
             self._supervisor.rest()
             self._evictions.report(is_last=True)
+            self._omissions.report(is_last=True)
             self._ending.set()
             if self._vector_publisher:
                 self._vector_publisher.news.set()
@@ -82,12 +89,13 @@ class Leader:
             self._wind_up(reached_end)
         reading.join(FLUSH_SECONDS)  # it may be stuck in a call, and holds nothing that must be saved
 
-    def _open_feed(self) -> Feed:
-        persistent, engine, vitals = self._persistent, self._persistent.engine, self._vitals
-        # A stored model keeps its objective, whether or not the config repeats it.
-        options = with_objective(self._options, engine.settings.objective)
-        start = Start(options.start, engine.learned_until)
-        return Feed(options, engine.codes, persistent.positions, start, vitals.feed, vitals.supervisor, vitals.outages)
+    def _take_office(self) -> None:
+        engine, address = self._persistent.engine, self._options.kafka
+        engine.learn(as_events(read_journal(self._store)))  # which only a model that has replaced another lacks
+        with engine.lock:
+            engine.notes = engine.notes | {TOPICS: address.topics if address else []}
+        if self._persistent.manifest is None:
+            self._checkpointer.write()
 
     def _spawn(self, name: str, work: Callable[[threading.Event], None]) -> threading.Thread:
         return self._supervisor.spawn(name, functools.partial(work, self._ending))
@@ -120,6 +128,7 @@ class Leader:
             if report.ready():
                 self._report_progress()
                 self._evictions.report()
+                self._omissions.report()
         return False
 
     def _note_caught_up(self) -> None:
@@ -131,17 +140,19 @@ class Leader:
 
     def _learn_batch(self, delivery: Delivery) -> None:
         persistent, taken_up = self._persistent, time.time()
-        positions = persistent.positions | delivery.positions
+        positions = delivery.after(persistent.positions)
         if self._vector_publisher:
             self._vector_publisher.learning_to = positions
         self._supervisor.rest()  # a large checkpoint holds the learner for as long as it takes to write
-        with self._checkpointer.between_batches:
-            self._supervisor.beat()
-            if delivery.rehearsal:
-                persistent.engine.learn(delivery.batch, rehearsal=True)
-            else:
-                self._figures.quality.learn(self._model, delivery.batch)
-            persistent.positions = positions
+        with self._checkpointer.learning():
+            for start in range(0, len(delivery.batch.rows), ROWS_PER_BEAT):
+                self._supervisor.beat()
+                part = dataclasses.replace(delivery.batch, rows=delivery.batch.rows[start : start + ROWS_PER_BEAT])
+                if delivery.rehearsal:
+                    persistent.engine.learn(part, rehearsal=True)
+                else:
+                    self._figures.quality.learn(self._model, part)
+            persistent.record(delivery)
         self._figures.longest_pause = max(self._figures.longest_pause, time.time() - taken_up)
         # A file's rows have no time of arrival, so theirs is when they were taken up.
         arrived = int(delivery.batch.rows["received"][:1].sum()) / 1000 or taken_up

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from recsys_stream.errors import SettingsError
-from recsys_stream.events.batch import Batch
 from recsys_stream.sources.files.paths import find_files
 from recsys_stream.sources.kafka.address import SCHEME, KafkaAddress
 from recsys_stream.sources.reading import NATIVE, Reading
 from recsys_stream.sources.security import OPEN, KafkaSecurity
-from recsys_stream.store.base import is_redis
+from recsys_stream.store.base import checked_prefix, is_redis
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class RunOptions:
     skip: tuple[tuple[int, int], ...] = ()  # epoch ms, both ends included
     fresh: bool = False
     accept_gap: bool = False
+    erasures_from: tuple[str, ...] = ()  # prefixes
     group: str | None = None
     dead_letter_topic: str | None = None
     backup_dir: Path | None = None
@@ -48,10 +48,8 @@ class RunOptions:
             raise SettingsError("--dead-letter-topic needs a Kafka source")
         if self.kafka and self.dead_letters and set(self.dead_letters.topics) & set(self.kafka.topics):
             raise SettingsError("the dead-letter topic cannot be one that is read")
-
-    def leave_out_skipped(self, batch: Batch) -> None:
-        for first, last in self.skip:
-            batch.skip_between(first, last + 1)
+        if self.prefix in map(checked_prefix, self.erasures_from):
+            raise SettingsError("--erasures-from names another prefix; a prefix always keeps its own erasures")
 
     @property
     def source(self) -> str:

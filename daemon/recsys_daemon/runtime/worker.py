@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable
 
 from recsys_daemon.monitoring.vitals import Vitals
+from recsys_daemon.runtime.inheritance import check_donor
 from recsys_daemon.runtime.leader import Leader
 from recsys_daemon.runtime.lease import Lease
 from recsys_daemon.runtime.offset_committer import OffsetCommitter
 from recsys_daemon.runtime.options import RunOptions
 from recsys_daemon.runtime.setting_changes import SettingChanges
+from recsys_daemon.runtime.topics import topics_left_out
 from recsys_daemon.warm_up import warm_up
 from recsys_stream import Recommender
 from recsys_stream.errors import CheckpointError, OutageError, RecsysError, SettingsError
@@ -62,8 +64,11 @@ class Worker:
         blank = PersistentModel.new(options.model)  # so that a wrong setting is named before any wait
         while not self._supervisor.stop.is_set():
             with contextlib.nullcontext() if options.until_end else self._outages.riding_out("the start"):
-                if store.read_manifest() if options.fresh else read_manifest(store):
-                    persistent = PersistentModel.load(store, options.model)
+                is_stored = store.read_manifest() if options.fresh else read_manifest(store)
+                persistent = PersistentModel.load(store, options.model) if is_stored else blank
+                for prefix in options.erasures_from:
+                    check_donor(store, prefix, persistent.positions)
+                if is_stored:
                     self._note_settings(persistent)
                     log.info("loaded from %s: %s", store, describe(persistent.engine.summary()))
                     return persistent
@@ -95,14 +100,26 @@ class Worker:
             elif self._options.until_end and not held and time.monotonic() - started > LEASE_MS / 1000 + 2:
                 raise RecsysError(f"cannot get the lease on {self._store}; stop the daemon that writes to it")
             else:
-                if not announced and not held:
+                unread = [] if held or self._options.until_end else self._topics_left_out()
+                if unread and "the lease" not in self._outages and time.monotonic() - started > LEASE_MS / 1000 + 1:
+                    raise SettingsError(
+                        f"the leader on {self._store} reads topic {', '.join(unread)}, and this instance would not; "
+                        "correct --source or --prefix or, to move the model to another topic, stop the others first"
+                    )
+                if not announced and not held and not unread:
                     announced = True
                     log.info("standing by until the lease on %s is free", self._store)
                 self._supervisor.stop.wait(FOLLOW_SECONDS)
 
+    def _topics_left_out(self) -> list[str]:
+        address, persistent = self._options.kafka, self._current.persistent
+        return topics_left_out(address.topics if address else [], persistent.manifest if persistent else None)
+
     def _lead(self, persistent: PersistentModel, lease: Lease) -> bool:
         """Returns whether the daemon is done."""
         log.info("leading: learning from %s into %s", self._options.source, self._store)
+        if self._options.kafka and (unread := self._topics_left_out()):
+            log.warning("topic %s is no longer read, and what is left in it is not learned", ", ".join(unread))
         leader = Leader(self._options, persistent, self._store, lease, self._vitals)
         self._current.leading = True
         try:

@@ -101,7 +101,7 @@ class Answers:
             freshness_seconds=vitals.freshness,
             hit_rate=quality.hit_rate("ranker"),
             popular_hit_rate=quality.hit_rate("popular"),
-            latest_event=model.engine.learned_until if model.engine.learned_until >= 0 else None,
+            latest_event=latest if (latest := model.engine.model.clock.latest) >= 0 else None,
             recent_users=recent[:RECENT_USERS],
         )
 

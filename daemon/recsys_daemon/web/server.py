@@ -8,6 +8,7 @@ import uvicorn
 
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.web.app import make_app
+from recsys_daemon.web.connections import BoundedConnection, most_connections
 from recsys_daemon.web.guard import Guard
 from recsys_stream.errors import RecsysError
 
@@ -29,7 +30,15 @@ def serve(host: str, port: int, token: str | None, vitals: Vitals) -> str:
     guard = Guard(address, token)
     app = make_app(vitals, guard)
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, lifespan="off", server_header=False, proxy_headers=False
+        app,
+        http=BoundedConnection,
+        backlog=most_connections() // 2,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        server_header=False,
+        proxy_headers=False,
     )
     config.timeout_graceful_shutdown = FINISH_SECONDS
     server = uvicorn.Server(config)

@@ -154,6 +154,7 @@ class Status(msgspec.Struct):
     events_ignored: int
     users: int
     items: int
+    erased_ids: int
     memory_used: Annotated[int, Meta(description="In bytes, as is `max_memory`.")]
     max_memory: int
     evicted_visitors: int

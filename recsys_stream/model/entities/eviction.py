@@ -9,7 +9,7 @@ from recsys_stream.model.entities import history, lifecycle
 from recsys_stream.model.entities.clock import draw_below
 from recsys_stream.model.storage import budget, registry
 from recsys_stream.model.storage.layout import Model, by_objective
-from recsys_stream.model.storage.rows import CHUNK_EVENTS, ESTABLISHED, REGULAR
+from recsys_stream.model.storage.rows import CHUNK_EVENTS, DESCRIBED, ESTABLISHED, REGULAR
 from recsys_stream.model.storage.table import at
 
 VISITORS, PASSING_ITEMS, OLD_EVENTS, USERS, ITEMS = range(5)
@@ -95,12 +95,12 @@ def _evict(model: Model, is_repaying: bool) -> bool:
         is_customer = at(model.users.rows, row).flags & REGULAR != 0
         model.evicted.customers += is_customer
         model.evicted.visitors += not is_customer
-        lifecycle.remove_user(model, row)
+        lifecycle.retire_user(model, row)
     else:
         item = at(model.items.rows, row)
         model.evicted.items += item.flags & ESTABLISHED != 0
         model.evicted.passing_items += item.flags & ESTABLISHED == 0
-        model.evicted.descriptions += item.description != 0
+        model.evicted.descriptions += item.flags & DESCRIBED != 0
         lifecycle.remove_item(model, row)
     return True
 
@@ -129,7 +129,7 @@ def _staleness(model: Model, kind: int, row: int) -> int:
             (model.counts.touches + 1 - item.touched) * (item.name.size > 0),
             not item.flags & ESTABLISHED,
         )
-        if kind == PASSING_ITEMS and item.description:
+        if kind == PASSING_ITEMS and item.flags & DESCRIBED:
             return 0
     return idle * PASSING_STALENESS if is_passing else idle * (kind > PASSING_ITEMS)
 

@@ -52,7 +52,7 @@ def append(
     is_out_of_place = is_late(model, user, date)
     _write(model, user, item, date, kind + IN_BASKET * in_basket, rating)
     if is_out_of_place:
-        merge(model, user, at(model.users.rows, 0), timeline)
+        merge(model, user, at(model.users.rows, 0), timeline, NEVER)
 
 
 @routine
@@ -91,8 +91,8 @@ def trim(model: Model, user: User, chunks: int) -> int:
 
 
 @routine
-def merge(model: Model, user: User, other: User, timeline: Timeline) -> None:
-    """Move the other's events to the user, and put all in time order. They are left in the timeline."""
+def merge(model: Model, user: User, other: User, timeline: Timeline, after: int) -> None:
+    """Give the user those of both's events that are `after` a date, in time order. All are left in the timeline."""
     begin(timeline)
     for owner in (user, other):
         read_history(model, owner, timeline, TIMELINE_EVENTS)
@@ -108,7 +108,8 @@ def merge(model: Model, user: User, other: User, timeline: Timeline) -> None:
     for place in range(timeline.length):
         entry = order[place]
         kind = timeline.kind[entry] + IN_BASKET * timeline.in_basket[entry]
-        _write(model, user, int(timeline.item[entry]), int(timeline.time[entry]), kind, timeline.rating[entry] + 0)
+        if timeline.time[entry] > after:
+            _write(model, user, int(timeline.item[entry]), int(timeline.time[entry]), kind, timeline.rating[entry] + 0)
 
 
 @step

@@ -7,7 +7,7 @@ from recsys_stream.model.entities import lifecycle
 from recsys_stream.model.entities.clock import date_of
 from recsys_stream.model.storage.layout import Model, Sweep
 from recsys_stream.model.storage.registry import Registry
-from recsys_stream.model.storage.rows import REGULAR
+from recsys_stream.model.storage.rows import DESCRIBED, REGULAR
 from recsys_stream.model.storage.table import at, prefetch
 
 LAPS_PER_LIMIT = 32  # so an id outstays its idle limit by a 32nd at most
@@ -29,11 +29,11 @@ def retire_idle(model: Model) -> None:
         if is_idle and (
             not user.description or today - at(model.user_facts.descriptions, user.description).described_at > limit
         ):
-            lifecycle.remove_user(model, row)
+            lifecycle.retire_user(model, row)
     for _ in range(_rows_due(model, model.items, model.item_sweep, settings.item_idle)):
         row = _turn(model.items, model.item_sweep)
         item = at(model.items.rows, row)
-        if item.name.size and now - item.seen > settings.item_idle and not item.description:
+        if item.name.size and now - item.seen > settings.item_idle and not item.flags & DESCRIBED:
             lifecycle.remove_item(model, row)
 
 

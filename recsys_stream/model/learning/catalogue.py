@@ -1,39 +1,37 @@
-"""The events that are not interactions: descriptions, links and deletions."""
+"""The events that are not interactions. Of two statements about one thing, the newer holds."""
 
 from typing import TypeVar
 
 from recsys_stream.events.batch import UNAVAILABLE as SAYS_UNAVAILABLE
 from recsys_stream.events.batch import UNSTATED, Row, Rows
-from recsys_stream.events.facts import TITLE
+from recsys_stream.events.facts import CLEARED, TITLE
 from recsys_stream.events.hashing import Bytes
-from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, USER
+from recsys_stream.events.omissions import ERASED_USER, OUTDATED
+from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, LINK
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities import eviction, fields, history, lifecycle
-from recsys_stream.model.entities.clock import date_of
+from recsys_stream.model.entities import eviction, fields, lifecycle
+from recsys_stream.model.entities.clock import date_of, time_stated
 from recsys_stream.model.entities.fields import Parts
-from recsys_stream.model.learning import features, replay
+from recsys_stream.model.learning import erasure, features, links
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.simd import load, store
 from recsys_stream.model.ranker import traits
-from recsys_stream.model.storage import bloom, budget, recent_keys, registry
+from recsys_stream.model.storage import bloom, budget, recent_keys
 from recsys_stream.model.storage.layout import SOFTMAX, FactStore, Model, by_objective
 from recsys_stream.model.storage.rows import (
-    ACCOUNT,
-    ALIAS,
+    DESCRIBED,
     DESCRIPTION_LOST,
     HAS_FEATURES,
-    REGULAR,
     UNAVAILABLE,
     Description,
     Item,
     User,
 )
-from recsys_stream.model.storage.table import allocate, at, edit
+from recsys_stream.model.storage.table import allocate, at, edit, edit_beside
 
 Described = TypeVar("Described", bound=Description)
 
-MOST_ALIASES = 32
 UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
 
 
@@ -47,41 +45,59 @@ def apply(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) ->
     if row.kind == ITEM:
         return eviction.after_description(model, 0, _describe_item(model, work, row, stated, text), held)
     if row.kind == DELETE_ITEM:
-        _delete_item(model, row, text)
+        _delete_item(model, work, row, text)
     elif row.kind == DELETE_USER:
-        _delete_user(model, row, text)
-    elif lifecycle.is_erased(model, lifecycle.find_user(model, row, text), row.user_hash, row.time):
-        model.counts.ignored += 1
-    elif row.kind == USER:
-        return eviction.after_description(model, _describe_user(model, work, row, stated, text), 0, held)
+        if not erasure.delete_user(model, work, row):
+            return False  # a deletion that is met again changes no byte
+    elif row.kind == LINK:
+        links.link(model, work, row, text)
+    elif lifecycle.is_erased(model, lifecycle.find_user(model, row, text), row.user_hash, row):
+        lifecycle.ignore(model, ERASED_USER)
     else:
-        _link(model, work, row, text)
+        return eviction.after_description(model, _describe_user(model, work, row, stated, text), 0, held)
     return eviction.after_interaction(model)
 
 
 @routine
 def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> int:
     """Returns the item's row if it has a description."""
-    number = lifecycle.find_item(model, row, text)
+    number, time = lifecycle.find_item(model, row, text), time_stated(model.clock, row)
+    absence, since = lifecycle.absence_of(model, row.item_hash)
+    if time < (since if absence == lifecycle.DELETED else at(model.item_times, number).deleted_at):
+        lifecycle.ignore(model, OUTDATED)
+        return 0
     if not number and not eviction.has_room_to_describe(model):
-        _turn_away(model, row, len(stated) > 0)
+        _turn_away(model, row, time, len(stated) > 0)
         return 0
     number = number or lifecycle.add_item(model, row, text)
-    item = lifecycle.touch_item(model, number)
-    if row.available != UNSTATED:
+    item, times = lifecycle.touch_item(model, number), edit_beside(model.item_times, number)
+    is_news, times.stated_at = time >= times.stated_at, max(time, times.stated_at)
+    if row.available != UNSTATED and time >= times.stock_at:
         item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
-    for fact in stated:
-        if fact.size and not fact.role & TITLE:
-            item.flags &= ~DESCRIPTION_LOST
+        is_news, times.stock_at = True, time
     if len(stated):
-        description = _description(model.item_facts, item, number)
-        fields.describe(model, model.item_facts, int(item.description), stated, text, work.merge)
-        _take_up_features(model, number, work.item_parts)
+        _description(model.item_facts, item, number)
+        stamp = fields.stamp_of(row, time)
+        is_news |= fields.describe(model, model.item_facts, int(item.description), stated, text, stamp, work.merge)
+        for fact in stated:
+            if fact.size and not fact.role & (TITLE | CLEARED):
+                item.flags &= ~DESCRIPTION_LOST
+        _take_up_description(model, work, number)
         for place in range(work.merge.sharers):
             _take_up_features(model, int(work.merge.sharer[place]), work.item_parts)
-        if not description.facts:
-            lifecycle.drop_item_description(model, item)
+    if not is_news:
+        lifecycle.ignore(model, OUTDATED)
     return number if item.description else 0
+
+
+@routine
+def _take_up_description(model: Model, work: Workspace, number: int) -> None:
+    """As `work.merge` has left it."""
+    item = edit(model.items.rows, number)
+    item.flags = item.flags & ~DESCRIBED | (DESCRIBED if work.merge.has_values else 0)
+    _take_up_features(model, number, work.item_parts)
+    if not work.merge.count:
+        lifecycle.drop_item_description(model, item)
 
 
 @step
@@ -106,25 +122,16 @@ def _take_up_features(model: Model, number: int, parts: Parts) -> None:
 
 
 @routine
-def _turn_away(model: Model, row: Row, is_described: bool) -> None:
+def _turn_away(model: Model, row: Row, time: int, is_described: bool) -> None:
     """A new item for which there is no room. Should an interaction bring it, it comes as this event left it."""
     eviction.note_refusal(model)
     if is_described:
         bloom.add(model.lost_descriptions, row.item_hash)
-    if row.available == SAYS_UNAVAILABLE:
-        recent_keys.remember(model.absent_items, row.item_hash, lifecycle.RETIRED_UNAVAILABLE)
-    elif row.available != UNSTATED or recent_keys.recall(model.absent_items, row.item_hash) == lifecycle.DELETED:
+    absence, since = lifecycle.absence_of(model, row.item_hash)
+    if time >= since and row.available == SAYS_UNAVAILABLE:
+        lifecycle.note_absence(model, row.item_hash, lifecycle.RETIRED_UNAVAILABLE, time)
+    elif time >= since and (row.available != UNSTATED or absence == lifecycle.DELETED):
         recent_keys.forget(model.absent_items, row.item_hash)
-
-
-@step
-def _named_user(model: Model, row: Row, text: Bytes) -> int:
-    named = lifecycle.find_user(model, row, text)
-    account = lifecycle.touch_user(
-        model, named or lifecycle.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
-    )
-    edit(model.users.rows, account).flags |= REGULAR  # somebody whom the shop knows is no passing visitor
-    return account
 
 
 @routine
@@ -133,14 +140,17 @@ def _describe_user(model: Model, work: Workspace, row: Row, stated: Rows, text: 
     if not lifecycle.find_user(model, row, text) and not eviction.has_room_to_describe(model):
         eviction.note_refusal(model)
         return 0
-    number = _named_user(model, row, text)
+    number = lifecycle.touch_known_user(model, row, text)
     user = edit(model.users.rows, number)
     if len(stated):
-        description = _description(model.user_facts, user, number)
-        fields.describe(model, model.user_facts, int(user.description), stated, text, work.merge)
-        description.described_at = _date_described(model, row)
-        if not description.facts:
-            fields.drop_description(model.user_facts, user)
+        description, stamp = (
+            _description(model.user_facts, user, number),
+            fields.stamp_of(row, time_stated(model.clock, row)),
+        )
+        if fields.describe(model, model.user_facts, int(user.description), stated, text, stamp, work.merge):
+            description.described_at = _date_described(model, row)
+        else:
+            lifecycle.ignore(model, OUTDATED)
     return number if user.description else 0
 
 
@@ -152,66 +162,20 @@ def _date_described(model: Model, row: Row) -> int:
 
 
 @routine
-def _link(model: Model, work: Workspace, row: Row, text: Bytes) -> None:
-    account = _named_user(model, row, text)
-    number = registry.find(model.users, row.item_hash, text, row.item_at, int(row.item_size))
-    is_account = at(model.users.rows, number).flags & ACCOUNT or number == account
-    if is_account or lifecycle.is_erased(model, number, row.item_hash, row.time):
-        model.counts.ignored += 1
-        return
-    number = number or lifecycle.add_user(model, row.item_hash, text, row.item_at, int(row.item_size))
-    user, alias = edit(model.users.rows, account), edit(model.users.rows, number)
-    if alias.flags & ALIAS:
-        lifecycle.unlink(model, number)
+def _delete_item(model: Model, work: Workspace, row: Row, text: Bytes) -> None:
+    number, time = lifecycle.find_item(model, row, text), time_stated(model.clock, row)
+    if time < at(model.item_times, number).stated_at:  # it has come back since, so only what is older goes
+        item, times = lifecycle.touch_item(model, number), edit(model.item_times, number)
+        if time > times.deleted_at:
+            times.deleted_at = time
+            item.flags &= ~UNAVAILABLE if times.stock_at <= time else 0xFF
+            if item.description:
+                fields.expire(model.item_facts, int(item.description), time + 1, True, work.merge)
+                _take_up_description(model, work, number)
+        lifecycle.ignore(model, OUTDATED)
+    elif not number and time < lifecycle.absence_of(model, row.item_hash)[1]:
+        lifecycle.ignore(model, OUTDATED)
     else:
-        if alias.events:
-            history.merge(model, user, alias, work.subject.timeline)
-            for place in range(work.subject.timeline.length):
-                history.join_audience(model, account, work.subject.timeline.item[place])
-        replay.hand_over(model, number, account)
-        if not user.taste:
-            user.taste, alias.taste = alias.taste, 0
-        if alias.description and not user.description:
-            user.description, alias.description = alias.description, 0
-            _description(model.user_facts, user, account)
-        lifecycle.drop_profile(model, alias)
-    alias.linked, user.linked = user.linked or account, number
-    alias.flags |= ALIAS | REGULAR
-    user.flags |= ACCOUNT
-    lifecycle.touch_user(model, number)
-
-    count, member, idlest = 0, number, number
-    while member != account:
-        idlest = member if at(model.users.rows, member).touched < at(model.users.rows, idlest).touched else idlest
-        count, member = count + 1, at(model.users.rows, member).linked
-    if count > MOST_ALIASES:
-        lifecycle.remove_user(model, idlest)
-
-
-@routine
-def _delete_item(model: Model, row: Row, text: Bytes) -> None:
-    number = lifecycle.find_item(model, row, text)
-    if number:
-        lifecycle.remove_item(model, number)
-    recent_keys.remember(model.absent_items, row.item_hash, lifecycle.DELETED)
-
-
-@routine
-def _delete_user(model: Model, row: Row, text: Bytes) -> None:
-    until = 1 + max(model.clock.latest if row.time == NO_TIME else row.time, 0)
-    _bury(model, row.user_hash, until)
-    account = lifecycle.account_of(model, lifecycle.find_user(model, row, text))
-    member = account
-    while member:
-        _bury(model, registry.hash_of(model.users, member), until)
-        member = at(model.users.rows, member).linked
-        member = 0 if member == account else member
-    if account:
-        replay.hand_over(model, account, 0)
-        lifecycle.remove_user(model, account)
-
-
-@routine
-def _bury(model: Model, hashed: int, until: int) -> None:
-    if until > recent_keys.recall(model.deleted_users, hashed):
-        recent_keys.remember(model.deleted_users, hashed, until)
+        if number:
+            lifecycle.remove_item(model, number)
+        lifecycle.note_absence(model, row.item_hash, lifecycle.DELETED, time)

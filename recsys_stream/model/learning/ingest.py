@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from recsys_stream.events.batch import SKIPPED, Row, Rows
+from recsys_stream.events.batch import Row, Rows
 from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.omissions import DELETED_ITEM, ERASED_USER, FIRST_OMISSION, RESEND
 from recsys_stream.events.schema import CLICK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel, step
 from recsys_stream.model.entities import activity, contexts, eviction, history, lifecycle, ratings, retirement
-from recsys_stream.model.entities.clock import DAY, advance, date_of, time_of
+from recsys_stream.model.entities.clock import DAY, advance, date_of, note_arrival, time_of
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs
 from recsys_stream.model.learning import catalogue, features, objective, prefetch, replay
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import recent_keys, registry
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.rows import ESTABLISHED, REGULAR, Example
+from recsys_stream.model.storage.rows import ESTABLISHED, REGULAR, UNSURE_TIMES, Example
 from recsys_stream.model.storage.table import at, clear, edit, edit_beside, is_raised
 
 REPEAT_EVENTS = 256  # how far back an event is looked for, to count as a repeat
@@ -67,7 +68,7 @@ def rehearse(model: Model, work: Workspace, rows: Rows, stated: Rows, text: Byte
                 lifecycle.account_of(model, lifecycle.find_user(model, row, text)),
                 lifecycle.find_item(model, row, text),
             )
-            if user and item and not lifecycle.is_erased(model, user, row.user_hash, row.time):
+            if user and item and not lifecycle.is_erased(model, user, row.user_hash, row):
                 _gather_context(model, row, stated, text, work.subject.context_parts)
                 objective.rehearse(
                     model, work, edit(model.users.rows, user), _example(model, row, user, item, work.example)
@@ -81,26 +82,29 @@ def rehearse(model: Model, work: Workspace, rows: Rows, stated: Rows, text: Byte
 @step
 def _is_news(model: Model, row: Row) -> bool:
     """Counts the row if it is not."""
-    if row.problem and row.problem != SKIPPED:
+    if row.problem >= FIRST_OMISSION:
+        lifecycle.ignore(model, int(row.problem))
+    elif row.problem:
         model.counts.rejected += 1
-        return False
-    if row.problem or (row.resend_key and recent_keys.recall(model.resends, row.resend_key)):
-        model.counts.ignored += 1
-        return False
-    if row.resend_key:
-        recent_keys.remember(model.resends, row.resend_key, 1)
-    return True
+    elif row.resend_key and recent_keys.recall(model.resends, row.resend_key):
+        lifecycle.ignore(model, RESEND)
+    else:
+        if row.resend_key:
+            recent_keys.remember(model.resends, row.resend_key, 1)
+        return True
+    return False
 
 
 @step
 def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: Bytes) -> None:
     named, item_row = lifecycle.find_user(model, row, text), lifecycle.find_item(model, row, text)
-    is_deleted = not item_row and recent_keys.recall(model.absent_items, row.item_hash) == lifecycle.DELETED
-    if is_deleted or lifecycle.is_erased(model, named, row.user_hash, row.time):
-        model.counts.ignored += 1
+    is_deleted = not item_row and lifecycle.absence_of(model, row.item_hash)[0] == lifecycle.DELETED
+    if is_deleted or lifecycle.is_erased(model, named, row.user_hash, row):
+        lifecycle.ignore(model, DELETED_ITEM if is_deleted else ERASED_USER)
         return
 
     advance(model.clock, row.time)
+    note_arrival(model, row)
     user_row = lifecycle.touch_user(
         model, named or lifecycle.add_user(model, row.user_hash, text, row.user_at, int(row.user_size))
     )
@@ -120,6 +124,8 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
     history.append(model, user, item_row, date, int(example.kind), in_basket, rating, work.subject.timeline)
     history.join_audience(model, user_row, item_row)
     user.stamp = stamp
+    if row.time == NO_TIME or row.is_ahead or row.is_undated:
+        user.flags |= UNSURE_TIMES
     if row.kind in (PURCHASE, RATING) or user.seen - user.first_seen >= DAY:
         user.flags |= REGULAR
     counted = at(model.activity, item_row)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recsys_stream.events.facts import ATTRIBUTE, FEATURE, LEARNED, RANGE, TITLE, spelled
+from recsys_stream.events.facts import ATTRIBUTE, CLEARED, FEATURE, LEARNED, RANGE, TITLE, spelled
 from recsys_stream.events.schema import LOW_RATING, MIDDLE_RATING, RATING
 from recsys_stream.jit import brief_kernel
 from recsys_stream.model.entities.clock import millis_of
@@ -29,7 +29,8 @@ def _facts(reader: ModelReader, of_users: bool, row: int) -> Iterator[tuple[int,
         chunk = state.rows(f"{store}.lists")[number]
         tokens, number = chunk["token"][chunk["token"] > 0].astype(np.intp), chunk["next"]
         for text in (reader.user_tokens if of_users else reader.item_tokens).spell(tokens):
-            yield text[0], *spelled(text)
+            if not text[0] & CLEARED:
+                yield text[0], *spelled(text)
 
 
 def described(reader: ModelReader, of_users: bool, row: int) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def _title_tokens(model: Model, rows: RowNumbers, tokens: RowNumbers) -> None:
         tokens[place], number = 0, first_list(model, rows[place])
         while number:
             for token in at(store.lists, number).token:
-                tokens[place] = token if at(store.tokens.rows, token).flags & TITLE else tokens[place]
+                tokens[place] = token if at(store.tokens.rows, token).flags == TITLE else tokens[place]
             number = at(store.lists, number).next
 
 

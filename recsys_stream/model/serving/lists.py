@@ -3,7 +3,6 @@
 Nothing may change the model meanwhile, and for a list from the whole catalogue its sketch must be current.
 """
 
-import collections
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +13,8 @@ from recsys_stream.model.entities.history import TIMELINE_EVENTS
 from recsys_stream.model.learning.profile import WIDE_EVENTS
 from recsys_stream.model.numeric.top_k import Floats, sort_best
 from recsys_stream.model.serving import queries, ranked, search
-from recsys_stream.model.serving.filters import bar_items, first_values
+from recsys_stream.model.serving.filters import bar_items
+from recsys_stream.model.serving.quotas import Quotas
 from recsys_stream.model.serving.request import Asker, Filters
 from recsys_stream.model.serving.workspace import ModelReader
 from recsys_stream.model.storage.names import NO_ROWS
@@ -26,6 +26,7 @@ Method = Callable[[int, RowNumbers | None], Ranked]
 """Gives the best `n` of the allowed items, or of the allowed among some candidates, in any order.
 It may give more, and NaN for those that are not allowed."""
 
+QUOTA_WIDENING = 6
 LEANING_LENGTH = 12  # against a popularity weight of 1
 
 _NO_TEXT = np.frombuffer(b"", np.uint8)
@@ -127,38 +128,36 @@ def by_scores(reader: ModelReader, scores: Floats, fill: bool = True) -> Method:
     return best
 
 
-def top(reader: ModelReader, method: Method, filters: Filters, n: int) -> Ranked:
+def top(reader: ModelReader, method: Method, filters: Filters, n: int, is_ranker: bool = False) -> Ranked:
     """Best first."""
     candidates = None if filters.candidates is None else np.unique(reader.items.find(filters.candidates))
-    n = wanted = min(n, len(reader.items))
+    n, quotas = min(n, len(reader.items)), filters.most_per_field
     if not n:
         return NO_ROWS, np.zeros(0, np.float32)
-    while True:
-        rows, scores = method(wanted, None if candidates is None else candidates.copy())
-        count = sort_best(rows, scores, wanted)
-        if not filters.most_per_field:
-            return rows[:count], scores[:count]
-        kept = _within_quotas(reader, rows[:count], filters.most_per_field, n)
-        if len(kept) == n or count < wanted or wanted >= len(reader.items):
-            return rows[kept], scores[kept]
-        wanted = min(wanted * 6, len(reader.items))
+    wanted = n if not quotas else min(QUOTA_WIDENING * n, len(reader.items)) if candidates is None else len(candidates)
+    rows, scores = method(wanted, candidates)
+    count = sort_best(rows, scores, wanted)
+    if not quotas:
+        return rows[:count], scores[:count]
+    kept = Quotas(reader.model, quotas, rows[:count]).pick(np.arange(count), n)
+    if len(kept) == n or count < wanted or candidates is not None:
+        return rows[kept], scores[kept]
+
+    # One pass over the catalogue. That would take the ranker too long, so it gets the best by dot product.
+    everything = np.arange(1, reader.items.extent())
+    others, scores = (by_query(reader) if is_ranker else method)(len(everything), everything)
+    among, order = Quotas(reader.model, quotas, others), _best_first(scores)
+    if is_ranker:
+        found = np.concatenate([among.pick(order, times * n, times) for times in (1, QUOTA_WIDENING)])
+        others, scores = method(0, np.union1d(rows[:count], others[found]))
+        among, order = Quotas(reader.model, quotas, others), _best_first(scores)
+    kept = among.pick(order, n)
+    return others[kept], scores[kept]
 
 
-def _within_quotas(reader: ModelReader, rows: RowNumbers, most_per_field: dict[int, int], n: int) -> list[int]:
-    """The places of the first `n` rows that keep to the quotas. An item with no value for a field is free of it."""
-    values = np.empty((len(most_per_field), len(rows)), np.int64)
-    for field, row_values in zip(most_per_field, values, strict=True):
-        first_values(reader.model, rows, field, row_values)
-    used: collections.Counter[tuple[int, int]] = collections.Counter()
-    kept = []
-    for place, item_values in enumerate(values.T.tolist()):
-        keys = [(field, value) for field, value in zip(most_per_field, item_values, strict=True) if value]
-        if all(used[key] < most_per_field[key[0]] for key in keys):
-            used.update(keys)
-            kept.append(place)
-            if len(kept) == n:
-                break
-    return kept
+def _best_first(scores: Floats) -> RowNumbers:
+    allowed = np.flatnonzero(~np.isnan(scores))
+    return allowed[np.argsort(-scores[allowed])]
 
 
 def trending(reader: ModelReader, n: int) -> dict[bytes, float]:

@@ -84,9 +84,9 @@ def make_filters(
 
 
 def _quotas(max_per: object) -> dict[int, int]:
-    return {
-        field_key(name): checked_count(most, f"max_per[{name!r}]", least=1) for name, most in _items(max_per, "max_per")
-    }
+    if len(quotas := _items(max_per, "max_per")) > MOST_CLAUSES:
+        raise InputError(f"max_per may name {MOST_CLAUSES} fields at most")
+    return {field_key(name): checked_count(most, f"max_per[{name!r}]", least=1) for name, most in quotas}
 
 
 def _plain(value: Any) -> Any:

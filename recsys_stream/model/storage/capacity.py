@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from recsys_stream.events.row_keys import LAST_GROUP
 from recsys_stream.model.records import Variant, dtype_of, is_a
 from recsys_stream.model.storage.index import buckets_for
 from recsys_stream.model.storage.layout import BLOCK_ITEMS, HEAD_ITEMS, POOL_BLOCKS, Model
@@ -35,14 +36,18 @@ BOUNDED = {
     "open_signals": Bound(MOST_CANDIDATES),
     "lessons": Bound(KEPT_LESSONS, 0.04),
     "resends.rows": Bound(1_000_000, 0.08),
-    "deleted_users.rows": Bound(1_000_000, 0.04),
+    "former_aliases.rows": Bound(1_000_000, 0.01),
+    "file_rows.listed": Bound(8_000_000, 0.04),
+    "file_rows.sums.rows": Bound(LAST_GROUP + 1),
     "absent_items.rows": Bound(1_000_000, 0.02),
     "lost_descriptions": Bound(524_288, 0.004, is_hashed=True),
     "contexts.tokens.rows": Bound(4096, 0.001),
     "contexts.tokens.spills": Bound(0),
     "contexts.parts": Bound(4096, 0.004),
 }
-BESIDE = {"activity": "items.rows"}  # saved tables with one row for each of another's
+BESIDE = {"activity": "items.rows", "item_times": "items.rows"}  # saved tables with one row for each of another's
+# Erasures may neither be forgotten nor push anybody out, so they come on top of the budget.
+ERASURES, LEAST_ERASURES = "deleted_users.rows", 1 << 24
 
 
 @functools.cache
@@ -62,7 +67,7 @@ def _row_bytes(variant: Variant, name: str) -> int:
 
 def row_cost(variant: Variant, name: str, memory: int) -> int:
     """A row's bytes, with its mark and all that lies beside it. In a vast budget more, so that numbers suffice."""
-    if name in BESIDE:
+    if name in BESIDE or name == ERASURES:
         return 0
     return max(_row_bytes(variant, name), 0 if name in BOUNDED else -(-memory // MOST_ROWS))
 
@@ -74,6 +79,8 @@ def row_caps(
 
     def cap(name: str) -> int:
         used, bound = rows.get(name, 1), BOUNDED.get(name)
+        if name == ERASURES:
+            return max(min(memory // _row_bytes(variant, name), MOST_ROWS), LEAST_ERASURES, used)
         if bound is None:
             return max(memory // row_cost(variant, name, memory), used) + HEADROOM
         if name in caps and (used == caps[name] or (bound.is_hashed and used > 1)):

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Generic
 
+from recsys_stream.events.omissions import MOST_OMISSIONS
 from recsys_stream.jit import Function, by_field
 from recsys_stream.model.numeric.quantize import LANES, Block, fine_words
 from recsys_stream.model.records import F4, F8, I4, I8, SOFTMAX_ONLY, F4s, Flag, I4s, I8s, R, Record
 from recsys_stream.model.storage.bloom import Word
+from recsys_stream.model.storage.file_rows import FileRows
 from recsys_stream.model.storage.outbox import Outbox
 from recsys_stream.model.storage.ranker_records import SIGNALS, Candidate, Lesson, LongNeighbours, Neighbours, Ranker
-from recsys_stream.model.storage.recent_keys import RecentKeys
+from recsys_stream.model.storage.recent_keys import Entry, RecentKeys
 from recsys_stream.model.storage.registry import Registry
 from recsys_stream.model.storage.rows import (
     Activity,
@@ -20,6 +22,7 @@ from recsys_stream.model.storage.rows import (
     Item,
     ItemBlock,
     ItemDescription,
+    ItemTimes,
     Part,
     Target,
     Token,
@@ -66,12 +69,27 @@ class Clock(Record):
     latest: I8  # the highest interaction timestamp, in epoch ms
     elapsed: I8  # ms of the model's own time
     now: I8  # the same in seconds
+    settled: I8  # the highest interaction timestamp that was not after the event's arrival
+    stated: I8  # the highest time of an item's or a user's description, or a link
+
+
+class Period(Record):
+    first: I8
+    last: I8
+
+
+class Erasure(Entry):
+    """A deleted id's hash, and the time before which its events are ignored."""
+
+    # Links from this time on carry the deletion to the id's account. 0 if the id is only an alias of the one named.
+    named_from: I8
 
 
 class Counts(Record):
     learned: I8
     rejected: I8
     ignored: I8
+    omitted: Annotated[I8s, MOST_OMISSIONS]  # the same by reason
     touches: I8
     draws: I8
 
@@ -178,13 +196,17 @@ class Model(Record):
     tastes: Pool[Part]
     feature_sums: Pool[FeatureSum]
     activity: SavedTable[Activity]  # one per item, and in row 0 the whole shop's
+    item_times: SavedTable[ItemTimes]  # one per item
     user_facts: FactStore[UserDescription]
     item_facts: FactStore[ItemDescription]
     contexts: Values
     reservoir: SavedTable[Example]
-    resends: RecentKeys
-    deleted_users: RecentKeys
-    absent_items: RecentKeys
+    resends: RecentKeys[Entry]
+    deleted_users: RecentKeys[Erasure]
+    former_aliases: RecentKeys[Entry]
+    absent_items: RecentKeys[Entry]
+    file_rows: FileRows
+    unlisted: Period  # of the interactions that came from no file
     lost_descriptions: SavedTable[Word]  # the items that had one when they went
     user_sweep: Sweep
     item_sweep: Sweep
@@ -213,6 +235,7 @@ class Model(Record):
 SAVED_RECORDS = (
     "clock",
     "counts",
+    "unlisted",
     "user_sweep",
     "item_sweep",
     "eviction",

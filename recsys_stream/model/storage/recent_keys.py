@@ -1,4 +1,6 @@
-"""A map of the most recently added hashes, bounded in number: for resends and tombstones."""
+"""A map from hashes, in the order of their adding. When its table is full, the oldest is forgotten."""
+
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,7 +8,7 @@ from numpy.typing import NDArray
 from recsys_stream.jit import kernel, routine
 from recsys_stream.model.records import I8, Record
 from recsys_stream.model.storage import index
-from recsys_stream.model.storage.table import SavedTable, at, edit, next_in_ring
+from recsys_stream.model.storage.table import SavedTable, at, clear, edit, next_in_ring
 
 
 class Entry(Record):
@@ -14,13 +16,16 @@ class Entry(Record):
     value: I8
 
 
-class RecentKeys(Record):
-    rows: SavedTable[Entry]
+Keyed = TypeVar("Keyed", bound=Entry)
+
+
+class RecentKeys(Record, Generic[Keyed]):
+    rows: SavedTable[Keyed]
     index: index.Index
 
 
 @routine
-def _find(keys: RecentKeys, key: int) -> int:
+def find(keys: RecentKeys[Any], key: int) -> int:
     row = index.next_match(keys.index, key, 0)
     while row and at(keys.rows, row).key != key:
         row = index.next_match(keys.index, key, row)
@@ -28,33 +33,33 @@ def _find(keys: RecentKeys, key: int) -> int:
 
 
 @routine
-def recall(keys: RecentKeys, key: int) -> int:
+def recall(keys: RecentKeys[Any], key: int) -> int:
     """The value under `key`, or 0."""
-    return int(at(keys.rows, _find(keys, key)).value) if keys.rows.extent.used > 1 else 0
+    return int(at(keys.rows, find(keys, key)).value) if keys.rows.extent.used > 1 else 0
 
 
 @routine
-def forget(keys: RecentKeys, key: int) -> None:
-    row = _find(keys, key)
+def forget(keys: RecentKeys[Any], key: int) -> None:
+    row = find(keys, key)
     if row:
         index.remove(keys.index, row)
-        entry = edit(keys.rows, row)
-        entry.key = entry.value = 0
+        clear(edit(keys.rows, row))
 
 
 @routine
-def remember(keys: RecentKeys, key: int, value: int) -> None:
-    """`value` is not 0."""
+def remember(keys: RecentKeys[Any], key: int, value: int) -> int:
+    """`value` is not 0. Returns the row."""
     forget(keys, key)
     row = next_in_ring(keys.rows)
     index.remove(keys.index, row)
     entry = edit(keys.rows, row)
     entry.key, entry.value = key, value
     index.insert(keys.index, key, row)
+    return row
 
 
 @kernel
-def reindex(keys: RecentKeys, rows: NDArray[np.intp]) -> None:
+def reindex(keys: RecentKeys[Any], rows: NDArray[np.intp]) -> None:
     """Bring the index up to date with rows that a checkpoint has replaced."""
     for row in rows:
         index.remove(keys.index, row)

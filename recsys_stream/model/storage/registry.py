@@ -122,6 +122,14 @@ def hash_of(registry: Registry[Any], row: int) -> int:
     return scramble(hashed)
 
 
+@routine
+def find_by_hash(registry: Registry[Any], hashed: int) -> int:
+    row = index.next_match(registry.index, hashed, 0)
+    while row and hash_of(registry, row) != hashed:
+        row = index.next_match(registry.index, hashed, row)
+    return row
+
+
 @step
 def remove(registry: Registry[Any], row: int) -> None:
     entry = edit(registry.rows, row)

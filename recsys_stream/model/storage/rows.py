@@ -32,8 +32,9 @@ AUDIENCE_BITS = 64 * AUDIENCE_WORDS
 
 # Flags of a user. A customer is REGULAR, and any other user is a passing visitor.
 REGULAR, WAS_DELETED, REMEMBERED, ALIAS, ACCOUNT = 1, 2, 4, 8, 16
+UNSURE_TIMES = 32  # an event of theirs, or an alias's link, had no time or one after its arrival
 # Flags of an item. It is ESTABLISHED once it has been bought or rated, or had events a day apart.
-UNAVAILABLE, HAS_FEATURES, DESCRIPTION_LOST, ESTABLISHED = 1, 4, 8, 16
+UNAVAILABLE, DESCRIBED, HAS_FEATURES, DESCRIPTION_LOST, ESTABLISHED = 1, 2, 4, 8, 16
 IN_BASKET = 128  # a bit of a chunk's `kind`: the event is in one basket with the event before it
 
 
@@ -45,7 +46,7 @@ class User(Identity):
     seen: I4  # the clock at that event
     description: I4
     first_seen: I4
-    stamp: I4  # the low bits of its latest timestamp, which tell a basket
+    stamp: I4  # the low bits of its latest timestamp, which tell a basket; of an alias, its link's date
     events: I4
     history: I4  # its newest chunk
     taste: I4  # its long-term vector, once it has one
@@ -62,6 +63,14 @@ class Item(Identity, Biased):
     popularity: F8
     in_window: Annotated[I4, SOFTMAX_ONLY]
     neighbours: Annotated[I4, SOFTMAX_ONLY]
+
+
+class ItemTimes(Record):
+    """When the newest statements about an item were made, in epoch ms. Its fields have times of their own."""
+
+    stated_at: I8
+    stock_at: I8
+    deleted_at: I8
 
 
 class Part(Biased):
@@ -117,8 +126,11 @@ class Token(Identity):
 
 
 class FactList(Record):
+    """Values that were stated at one time."""
+
     next: I4
     token: Annotated[I4s, LIST_FACTS]
+    stamp: I8  # as `fields.stamp_of`
 
 
 class Activity(Record):

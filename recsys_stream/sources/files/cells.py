@@ -50,6 +50,11 @@ def as_text(cells: Any) -> pa.Array:
     return without(pc.utf8_trim_whitespace(cells.cast(pa.string())), EMPTY)
 
 
+def cut(text: pa.Array, most: int) -> pa.Array:
+    """To so many characters."""
+    return pc.utf8_slice_codeunits(text, 0, most) if (pc.max(pc.binary_length(text)).as_py() or 0) > most else text
+
+
 def without(text: pa.Array, markers: tuple[str, ...]) -> pa.Array:
     is_marker = pc.is_in(text, pa.array(markers))
     return pc.if_else(is_marker, None, text) if pc.any(is_marker).as_py() else text

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from recsys_stream.sources.files.columns import Columns
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS, CHUNK_BYTES = 16_384, 8 << 20
+BREAK = object()  # among records, it ends a chunk of large ones
 
 Record = tuple[int, Any]  # a line's or row's number, and its cells or the ValueError that says why it has none
 
@@ -22,8 +23,13 @@ class Cells(NamedTuple):
 def in_chunks(records: Iterable[Record]) -> Iterator[tuple[list[int], list[Any], list[str | None] | None]]:
     remaining = iter(records)
     while True:
-        numbers, rows = [], []
+        numbers: list[int] = []
+        rows: list[Any] = []
         for number, row in itertools.islice(remaining, CHUNK_ROWS):  # kept as pairs, they would keep the collector busy
+            if row is BREAK:
+                if rows:
+                    break
+                continue
             numbers.append(number)
             rows.append(row)
         if not rows:

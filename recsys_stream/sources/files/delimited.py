@@ -20,6 +20,7 @@ from recsys_stream.errors import InputError
 from recsys_stream.events.schema import MAX_MESSAGE_BYTES
 from recsys_stream.sources.files.chunks import Cells, Record, in_chunks
 from recsys_stream.sources.files.columns import Columns, match_columns
+from recsys_stream.sources.files.lines import LINE_FAULT, MOST_LINE_CHARACTERS, TOO_LONG, read_lines, read_stretch
 from recsys_stream.sources.reading import Reading
 
 log = logging.getLogger(__name__)
@@ -36,27 +37,28 @@ _JOINED = "%s: quotes join lines %d to %d into one row, though they look like se
 class _Lines:
     coming: Iterator[str]
     read: int
+    spanned: int = 0  # characters of the latest row
     warned: bool = False
 
 
 def read_delimited(file: IO[str], path: Path, reading: Reading) -> Iterator[Cells]:
     csv.field_size_limit(MAX_MESSAGE_BYTES)
-    top = list(itertools.islice(file, HEADER_LINES))
+    top = list(io.StringIO(read_stretch(file, STRETCH_CHARACTERS)))
     if not "".join(top).strip():
         return
-    above, separator, columns = _find_header(top, reading)
+    above, separator, columns = _find_header(top[:HEADER_LINES], reading)
     columns.check(str(path), reading)
-    header, lines = split(top[above], separator), _Lines(file, above + 1)
+    header, lines = split(top[above], separator), _Lines(iter(()), above + 1)
     places = {name: columns.header.index(name) for name in columns.used}
     held_back = "".join(top[above + 1 :])
-    while stretch := held_back + file.read(STRETCH_CHARACTERS) + file.readline():
+    while stretch := held_back or read_stretch(file, STRETCH_CHARACTERS):
         held_back, stretch = "", stretch if stretch.endswith("\n") else stretch + "\n"
         end = lines.read + stretch.count("\n")
-        if values := _regular_cells(stretch, end - lines.read, separator, header, places):
+        if TOO_LONG not in stretch and (values := _regular_cells(stretch, end - lines.read, separator, header, places)):
             yield Cells(columns, values, np.arange(lines.read, end) + 1, None, separator)
             lines.read = end
             continue
-        lines.coming = itertools.chain(io.StringIO(stretch), file)
+        lines.coming = itertools.chain(io.StringIO(stretch), read_lines(file))
         for numbers, rows, faults in in_chunks(_rows(lines, end, separator, header, path)):
             if faults:
                 rows = [[""] * len(header) if fault else row for row, fault in zip(rows, faults, strict=True)]
@@ -122,6 +124,9 @@ def _rows(lines: _Lines, end: int, separator: str, header: list[str], path: Path
         for line in lines.coming:
             lines.read += 1
             spanned.append(line)
+            lines.spanned = len(line) + (lines.spanned if len(spanned) > 1 else 0)
+            if lines.spanned > MOST_LINE_CHARACTERS + 1:
+                raise csv.Error
             yield line
 
     reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
@@ -149,7 +154,9 @@ def _rows(lines: _Lines, end: int, separator: str, header: list[str], path: Path
         for number, row in enumerate(rows, first):
             if row == header or not "".join(row).strip():  # joined files repeat their header
                 continue
-            if len(row) == width:
+            if row == [TOO_LONG.strip()]:
+                yield number, ValueError(LINE_FAULT)
+            elif len(row) == width:
                 yield number, tuple(row)  # the garbage collector stops tracking a tuple of text, but never a list
             elif len(row) >= named and not "".join(row[named:]).strip():
                 yield number, row + [""] * width

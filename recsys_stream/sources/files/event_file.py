@@ -4,13 +4,14 @@ import collections
 import contextlib
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys_stream.errors import InputError
 from recsys_stream.events.batch import MALFORMED, Batch
@@ -18,15 +19,16 @@ from recsys_stream.events.messages import from_dicts
 from recsys_stream.events.tables import as_dicts, from_table
 from recsys_stream.events.times import NO_TIME, fill_millis
 from recsys_stream.sources.files.formats import unit_of
-from recsys_stream.sources.files.paths import find_files
-from recsys_stream.sources.files.rows import FAULT, NUMBER, REST, FileRows
+from recsys_stream.sources.files.paths import find_files, modified_at
+from recsys_stream.sources.files.rows import FAULT, NUMBER, OMISSION, REST, FileRows
 from recsys_stream.sources.reading import NATIVE, Reading
 
 log = logging.getLogger(__name__)
 
 BATCH_ROWS = 16_384
 SORT_MEMORY = "1GB"
-_FILE, _TIME, _PLACE = "_file", "_time", "_place"
+FILE, _TIME, _PLACE = "_file", "_time", "_place"
+_LAST = 2**62
 
 Chunks = Iterator[pa.RecordBatch]
 
@@ -34,11 +36,15 @@ Chunks = Iterator[pa.RecordBatch]
 class EventFile:
     """Logs what it made of each file. A path may also be a directory or a pattern."""
 
-    def __init__(self, paths: Path | str | Iterable[Path | str], reading: Reading = NATIVE) -> None:
+    def __init__(
+        self, paths: Path | str | Iterable[Path | str], reading: Reading = NATIVE, as_of: Sequence[int] = ()
+    ) -> None:
+        """A file's undated rows are `as_of` a time, by default when it was last modified."""
         self.paths = find_files([paths] if isinstance(paths, Path | str) else paths)
+        self._as_of = as_of or list(map(modified_at, self.paths))
+        self.files: list[FileRows] = []
         self.rows = 0
-        self.skipped: collections.Counter[str] = collections.Counter()  # by reason; these rows have the type `ignore`
-        self.types: collections.Counter[str] = collections.Counter()  # of the other rows
+        self.types: collections.Counter[str] = collections.Counter()  # of the rows that are not skipped
         self._spill = tempfile.TemporaryDirectory(prefix="recsys-sort-")
         self._stored = Path(self._spill.name, "events.arrow")
         try:
@@ -57,7 +63,7 @@ class EventFile:
                 skip = max(skip - len(chunk), 0)
 
     def locate(self, chunk: pa.RecordBatch, origin: int) -> str:
-        path = self.paths[chunk[_FILE][origin].as_py()]
+        path = self.paths[chunk[FILE][origin].as_py()]
         return f"{path.name} {unit_of(path)} {chunk[NUMBER][origin]}"
 
     def close(self) -> None:
@@ -91,8 +97,10 @@ class EventFile:
         for number, path in enumerate(self.paths):
             file = FileRows(path, reading, Path(self._spill.name, "draft.arrow"))
             for chunk in _with_times(file):
-                yield chunk.append_column(_FILE, pa.repeat(pa.scalar(number, pa.int32()), len(chunk)))
-            self.skipped += file.skipped
+                as_of = pc.if_else(chunk["timestamp"].is_null(), self._as_of[number] / 1000, None)
+                chunk = chunk.append_column("as_of", as_of)
+                yield chunk.append_column(FILE, pa.repeat(pa.scalar(number, pa.int32()), len(chunk)))
+            self.files.append(file)
             self.types += file.types
             for line in file.report():
                 log.info("%s: %s", path.name, line)
@@ -118,9 +126,12 @@ def _sort_in_place(path: Path) -> None:
         raise OSError(str(error)) from error
 
 
-def decode_chunk(chunk: pa.RecordBatch, codes: Mapping[str, int]) -> Batch:
+def decode_chunk(chunk: pa.RecordBatch, codes: Mapping[str, int], loaded_at: int = 0) -> Batch:
     is_flat = chunk[REST].null_count == len(chunk)
-    batch = from_table(chunk, codes) if is_flat else from_dicts(chunk_events(chunk), codes)
+    batch = from_table(chunk, codes, loaded_at) if is_flat else from_dicts(chunk_events(chunk), codes, loaded_at)
+    if (omissions := chunk[OMISSION].to_numpy()).any():
+        omissions = omissions[batch.rows["origin"]]
+        np.copyto(batch.rows["problem"], omissions, where=omissions > 0)
     if chunk[FAULT].null_count < len(chunk):
         faults = chunk[FAULT].take(batch.rows["origin"])
         for row in np.flatnonzero(faults.is_valid()).tolist():
@@ -135,11 +146,12 @@ def chunk_events(chunk: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def _with_times(chunks: Iterable[pa.RecordBatch]) -> Chunks:
-    """Add the time to sort by. A row with none stays behind the row above it."""
+    """Add the time to sort by. A row with none stays behind the row above it or, if it erases a user, comes last."""
     previous = NO_TIME
     for chunk in filter(len, chunks):
         times = np.full(len(chunk) + 1, previous)
         fill_millis(np.array(chunk["timestamp"].to_numpy(zero_copy_only=False)), times[1:])
         times = times[np.maximum.accumulate(np.where(times == NO_TIME, 0, np.arange(len(times))))]
         previous = int(times[-1])
+        times[1:][pc.and_(pc.equal(chunk["type"], "delete_user"), chunk["timestamp"].is_null()).to_numpy(False)] = _LAST
         yield chunk.append_column(_TIME, pa.array(times[1:]))

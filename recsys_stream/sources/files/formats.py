@@ -13,14 +13,17 @@ from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.sources.files import paths
-from recsys_stream.sources.files.chunks import CHUNK_ROWS, Cells, Record, in_chunks
+from recsys_stream.sources.files.chunks import BREAK, CHUNK_BYTES, CHUNK_ROWS, Cells, Record, in_chunks
 from recsys_stream.sources.files.columns import match_columns
 from recsys_stream.sources.files.delimited import HEADER_LINES, SEPARATORS, read_delimited, split
+from recsys_stream.sources.files.lines import LINE_FAULT, TOO_LONG, read_lines
+from recsys_stream.sources.files.parquet import column_names, read_batches
 from recsys_stream.sources.reading import NATIVE, Reading
+
+MOST_JSON_MIB = 256
 
 
 def read_cells(path: Path, reading: Reading) -> Iterator[Cells]:
@@ -54,7 +57,7 @@ def read_single_column(path: Path) -> list[Record] | None:
     if suffix in paths.SUFFIXES and suffix not in paths.DELIMITED:
         return None
     with _explaining_faults(path, NATIVE), _open_text(path, NATIVE) as file:
-        lines = ((number, line.strip("\n")) for number, line in enumerate(file, 1) if line.strip())
+        lines = ((number, line.strip("\n")) for number, line in enumerate(read_lines(file), 1) if line.strip())
         top = list(itertools.islice(lines, HEADER_LINES))
         if any(2 * sum(len(split(line, each)) > 1 for _, line in top) > len(top) for each in SEPARATORS):
             return None
@@ -95,40 +98,47 @@ def _open_text(path: Path, reading: Reading) -> IO[str]:
 
 
 def _parquet(path: Path, reading: Reading) -> Iterator[Cells]:
-    with pq.ParquetFile(path) as file:
-        columns, read = match_columns(file.schema_arrow.names, reading), 0
-        columns.check(str(path), reading)
-        for chunk in file.iter_batches(4 * CHUNK_ROWS, columns=columns.used):
-            yield Cells(
-                columns, {name: chunk[name] for name in columns.used}, pa.arange(read + 1, read + len(chunk) + 1)
-            )
-            read += len(chunk)
+    columns, read = match_columns(column_names(path), reading), 0
+    columns.check(str(path), reading)
+    for chunk in read_batches(path, columns.used, 4 * CHUNK_ROWS):
+        yield Cells(columns, {name: chunk[name] for name in columns.used}, pa.arange(read + 1, read + len(chunk) + 1))
+        read += len(chunk)
 
 
 def _records(path: Path, reading: Reading) -> Iterator[Record]:
     """Of JSON or Parquet."""
     if (suffix := paths.suffix_of(path)) in paths.PARQUET:
-        with pq.ParquetFile(path) as table:
-            yield from enumerate((row for chunk in table.iter_batches(CHUNK_ROWS) for row in chunk.to_pylist()), 1)
+        read = 0
+        for chunk in read_batches(path, None, CHUNK_ROWS):
+            yield from enumerate([*chunk.to_pylist(), BREAK], read + 1)
+            read += len(chunk)
     else:
         with _open_text(path, reading) as file:
-            yield from _json_lines(file) if suffix in paths.JSON_LINES else _json(file)
+            yield from _json_lines(file) if suffix in paths.JSON_LINES else _json(file, path)
 
 
-def _json(file: IO[str]) -> Iterator[Record]:
-    documents = msgspec.json.Decoder().decode_lines(file.read())
+def _json(file: IO[str], path: Path) -> Iterator[Record]:
+    blocks = []
+    while block := file.read(1 << 20):
+        blocks.append(block)
+        if len(blocks) > MOST_JSON_MIB:
+            raise InputError(f"{path} holds over {MOST_JSON_MIB} MiB of JSON; save it as JSON Lines (.jsonl)")
+    documents = msgspec.json.Decoder().decode_lines("".join(blocks))
     return enumerate((each for document in documents for each in _members(document)), 1)
 
 
 def _json_lines(file: IO[str]) -> Iterator[Record]:
-    decode = msgspec.json.Decoder().decode
-    for number, line in enumerate(file, 1):
+    decode, size = msgspec.json.Decoder().decode, 0
+    for number, line in enumerate(read_lines(file), 1):
+        if (size := size + len(line)) > CHUNK_BYTES:
+            size = 0
+            yield number, BREAK
         try:
             if not line.isspace():
                 for member in _members(decode(line.lstrip("\ufeff"))):  # joined files each bring their mark
                     yield number, member
         except (msgspec.DecodeError, RecursionError) as fault:
-            yield number, ValueError(str(fault))
+            yield number, ValueError(LINE_FAULT if line is TOO_LONG else str(fault))
         except UnicodeError:
             yield number, ValueError("it is not UTF-8; see --encoding")
 
@@ -142,11 +152,16 @@ def _objects(records: Iterator[Record], path: Path, reading: Reading) -> Iterato
         records = (
             (number, event)
             for number, record in records
-            for event in ([record] if type(record) is ValueError else mapping.events_in(record))
+            for event in ([record] if type(record) is ValueError or record is BREAK else mapping.events_in(record))
         )
         reading = NATIVE
     records = (
-        (number, record if type(record) in (dict, ValueError) else ValueError("an event must be an object"))
+        (
+            number,
+            record
+            if type(record) in (dict, ValueError) or record is BREAK
+            else ValueError("an event must be an object"),
+        )
         for number, record in records
     )
     keys = dict.fromkeys(["type", "user", "item"] if mapping else [])

@@ -14,6 +14,11 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def modified_at(path: Path) -> int:
+    """In epoch ms."""
+    return max(path.stat().st_mtime_ns // 10**6, 1)
+
+
 def find_files(sources: Iterable[str | Path]) -> list[Path]:
     """Each source is a file, a directory of files or a pattern."""
     files: list[Path] = []

@@ -17,6 +17,8 @@ import pyarrow.compute as pc
 from msgspec import UNSET
 
 from recsys_stream.errors import InputError, SettingsError
+from recsys_stream.events.omissions import GUEST, IGNORED_TYPE, RETURNED, TOTALS, omissions_in_words
+from recsys_stream.events.schema import MAX_ID_BYTES
 from recsys_stream.events.type_names import folded
 from recsys_stream.sources.files import cells as cell
 from recsys_stream.sources.files.chunks import Cells
@@ -27,10 +29,12 @@ from recsys_stream.sources.reading import Reading
 
 REST = "_rest"  # as JSON, the fields that have no column here
 FAULT = "_fault"  # why a row cannot be read
+OMISSION = "_omission"  # why a sound row is left out
 NUMBER = "_number"  # of the line or row in its file
 
 _IDS = ("user", "item", "id")
 _WITHOUT_USER = ("item", "delete_item", "delete_user", "user", "link", "ignore")  # no guest sends these
+_TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal", "totalgénéral")
 _TEXTS = ("type", *_IDS, "value", REST, FAULT)
 _DRAFT = pa.schema(
     dict.fromkeys(_TEXTS, pa.string())
@@ -43,8 +47,8 @@ class FileRows:
 
     def __init__(self, path: Path, reading: Reading, scratch: Path) -> None:
         self.path, self._reading, self._scratch = path, reading, scratch
-        self.rows = 0
-        self.skipped: collections.Counter[str] = collections.Counter()
+        self.rows = self._drafted = 0
+        self.skipped: collections.Counter[int] = collections.Counter()
         self.types: collections.Counter[str] = collections.Counter()  # of the rows that are not skipped
         self._columns: Columns | None = None
         self._dates = Dates(reading.date_order)
@@ -78,14 +82,16 @@ class FileRows:
                 yield "there is no time column, so rows keep their order; --columns timestamp=COLUMN names one"
         if self._date_note:
             yield self._date_note
-        skipped = ", ".join(f"{count:,} {why}" for why, count in self.skipped.items() if count)
+        skipped = omissions_in_words(self.skipped)
         yield f"{self.rows:,} rows, {self.skipped.total():,} skipped" + (f": {skipped}" if skipped else "")
 
     def _draft(self, cells: Cells) -> pa.RecordBatch:
         self._columns, count = cells.columns, len(cells.numbers)
+        self._drafted += count
         given = {field: cells.values[column] for field, column in cells.columns.fields.items()}
         draft = dict.fromkeys(_TEXTS, pa.nulls(count, pa.string()))
         draft |= {field: cell.as_text(given[field]) for field in (*_IDS, "value") if field in given}
+        draft |= {field: cell.cut(draft[field], MAX_ID_BYTES + 1) for field in (*_IDS, "value")}
         draft["type"] = self._our_types(given["type"]) if "type" in given else pa.repeat(cells.columns.type, count)
         draft["value"] = pc.replace_substring_regex(draft["value"], r"^(-?\d+),(\d\d?)$", r"\1.\2")
         draft[NUMBER] = pa.array(cells.numbers, pa.int64())
@@ -103,7 +109,7 @@ class FileRows:
         return pa.record_batch([draft[name] for name in _DRAFT.names], schema=_DRAFT)
 
     def _our_types(self, cells: Any) -> pa.Array:
-        distinct = cell.as_text(cells).fill_null("").dictionary_encode()
+        distinct = cell.cut(cell.as_text(cells), MAX_ID_BYTES).fill_null("").dictionary_encode()
         ours = [self._names.get(folded(name), name) for name in distinct.dictionary.to_pylist()]
         return pa.array(ours, pa.string()).take(distinct.indices)
 
@@ -116,16 +122,19 @@ class FileRows:
         self._stamps.update(read=int(np.isfinite(stamps).sum()), unread=int(np.isinf(stamps).sum()))
         rows["timestamp"] = pa.array(stamps, from_pandas=True)
 
-        types, kept = rows["type"], rows[FAULT].is_null()
+        types, kept, omissions = rows["type"], rows[FAULT].is_null(), np.zeros(len(draft), np.uint8)
         reasons = {
-            "of an ignored type": pc.equal(types, "ignore"),
-            "with no user": pc.and_not(rows["user"].is_null(), pc.is_in(types, pa.array(_WITHOUT_USER))),
-            "returns (negative quantity)": pc.and_(draft["negative"], pc.is_in(types, pa.array(["purchase", "cart"]))),
+            IGNORED_TYPE: pc.equal(types, "ignore"),
+            GUEST: pc.and_not(rows["user"].is_null(), pc.is_in(types, pa.array(_WITHOUT_USER))),
+            RETURNED: pc.and_(draft["negative"], pc.is_in(types, pa.array(["purchase", "cart"]))),
         }
+        if self._columns and self._columns.type in ("item", "user") and self.rows + len(draft) == self._drafted:
+            reasons[TOTALS] = _is_row_of_totals(rows[self._columns.type])
         for why, applies in reasons.items():
-            self.skipped[why] += pc.and_(kept, applies).true_count
-            kept = pc.and_not(kept, applies)
-        rows["type"] = pc.if_else(kept, types, "ignore")
+            if (newly := pc.and_(kept, applies)).true_count:
+                self.skipped[why] += newly.true_count
+                omissions[newly.to_numpy(zero_copy_only=False)], kept = why, pc.and_not(kept, applies)
+        rows["type"], rows[OMISSION] = pc.if_else(kept, types, "ignore"), pa.array(omissions)
         self.types.update({each["values"]: each["counts"] for each in types.filter(kept).value_counts().to_pylist()})
         self.rows += len(draft)
         return pa.record_batch(rows)
@@ -135,7 +144,7 @@ class FileRows:
         columns = self._columns
         if columns is None or self._reading.mapping:
             return
-        has_interactions = self.skipped["with no user"] or self.types.keys() - set(_WITHOUT_USER)
+        has_interactions = self.skipped[GUEST] or self.types.keys() - set(_WITHOUT_USER)
         if columns.missing() and has_interactions:
             raise columns.lacking(str(self.path), columns.missing())
         if self._stamps["unread"] > self._stamps["read"]:
@@ -143,6 +152,17 @@ class FileRows:
                 f"most of column {columns.fields['timestamp']} in {self.path} cannot be read as dates; "
                 "check --date-order, or name another with --columns timestamp=COLUMN"
             )
+
+
+def first_types(path: Path, reading: Reading) -> set[str]:
+    """Of its first rows."""
+    names = reading.file_types()
+    for cells in read_cells(path, reading):
+        if "type" not in cells.columns.fields:
+            return {cells.columns.type}
+        written = cell.as_text(cells.values[cells.columns.fields["type"]]).drop_null().unique().to_pylist()
+        return {names.get(folded(name), name) for name in written}
+    return set()
 
 
 class _FeatureGaps:
@@ -168,6 +188,11 @@ class _FeatureGaps:
             if _is_marker((row.get("features") or {}).get(name)):
                 del row["features"][name]
         return _encoded(rows)
+
+
+def _is_row_of_totals(ids: pa.Array) -> pa.Array:
+    is_last = np.arange(len(ids)) == len(ids) - 1
+    return pa.array(is_last & (folded(ids[-1].as_py() or "") in _TOTALS))
 
 
 def _is_marker(value: Any) -> bool:

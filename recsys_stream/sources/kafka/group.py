@@ -6,11 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
-from kafka.errors import BrokerResponseError, GroupAuthorizationFailedError, KafkaError, RetriableError
+from kafka.errors import (
+    BrokerResponseError,
+    GroupAuthorizationFailedError,
+    KafkaError,
+    NoError,
+    RetriableError,
+    UnknownMemberIdError,
+)
 
+from recsys_stream.errors import OutageError
 from recsys_stream.sources.base import Positions
-from recsys_stream.sources.kafka.address import CALL_TIMEOUT_MS, KafkaAddress
-from recsys_stream.sources.kafka.source import position_key
+from recsys_stream.sources.kafka.address import CALL_TIMEOUT_MS, KafkaAddress, position_key
+from recsys_stream.sources.kafka.clients import open_client
 
 
 class Group:
@@ -42,7 +50,11 @@ class Group:
         }
         if offsets:
             with self._calling() as admin:
-                admin.alter_group_offsets(self.name, offsets)
+                refusals = set(admin.alter_group_offsets(self.name, offsets).values()) - {NoError}
+            if refusals:
+                raise OutageError(
+                    f"{self._address} refuses the offsets of group {self.name}: {_explain(refusals.pop())}"
+                )
 
     def close(self) -> None:
         admin, self._admin = self._admin, None
@@ -52,8 +64,16 @@ class Group:
     @contextlib.contextmanager
     def _calling(self) -> Iterator[Any]:
         try:
-            self._admin = self._admin or KafkaAdminClient(**self._address.client_options())
+            self._admin = self._admin or open_client(KafkaAdminClient, self._address.client_options())
             yield self._admin
         except KafkaError as error:
             self.close()
             raise self._address.outage(error) from error
+
+
+def _explain(refusal: Any) -> str:
+    advice = {
+        GroupAuthorizationFailedError: "this client may not read the group; allow it, or choose another --group",
+        UnknownMemberIdError: "other consumers are in the group; choose another --group",
+    }
+    return str(advice.get(refusal, refusal.message))

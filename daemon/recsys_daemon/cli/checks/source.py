@@ -3,22 +3,26 @@
 import collections
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from recsys_daemon.cli.checks.findings import OK, PROBLEM, WARNING, Finding
+from recsys_daemon.monitoring.omission_log import BY_A_FLAG
+from recsys_daemon.runtime.feed import open_source
 from recsys_daemon.runtime.options import RunOptions
 from recsys_stream.errors import RecsysError
-from recsys_stream.events.batch import SKIPPED
 from recsys_stream.events.messages import from_mapped
+from recsys_stream.events.omissions import omissions_in_words
 from recsys_stream.events.schema import LINK
 from recsys_stream.events.times import NO_TIME
+from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Delivery, Start
 from recsys_stream.sources.files.event_file import EventFile, decode_chunk
 from recsys_stream.sources.files.formats import first_messages
-from recsys_stream.sources.files.source import check_types
+from recsys_stream.sources.files.plan import check_usable
 from recsys_stream.sources.kafka.address import KafkaAddress
 from recsys_stream.sources.kafka.source import KafkaSource
 from recsys_stream.sources.reading import NATIVE, Reading, mapping_for
@@ -29,7 +33,8 @@ SAMPLE_SECONDS = 10
 TOLERATED_SHARE = 0.1  # of rejected events
 
 
-def check_source(options: RunOptions, codes: Mapping[str, int]) -> Iterator[Finding]:
+def check_source(options: RunOptions, model: PersistentModel) -> Iterator[Finding]:
+    codes = model.engine.codes
     if options.kafka is None:
         yield from _check_files(options, codes)
         return
@@ -38,6 +43,7 @@ def check_source(options: RunOptions, codes: Mapping[str, int]) -> Iterator[Find
     yield Finding(OK, "source", f"{options.kafka} answers; read the newest {len(messages):,} messages")
     findings = list(_judge(sample, codes))
     yield from findings
+    yield from _check_start(options, model)
     if _may_be_another_format(findings, options.reading):
         yield _likely_format(messages, codes) or Finding(
             PROBLEM, "format", "for other names of types use --types, and for JSON of another shape a [mapping] table"
@@ -47,10 +53,28 @@ def check_source(options: RunOptions, codes: Mapping[str, int]) -> Iterator[Find
         yield Finding(OK, "dead letters", f"topic {options.dead_letter_topic} exists")
 
 
+def _check_start(options: RunOptions, model: PersistentModel) -> Iterator[Finding]:
+    """Reads on from where the daemon would, for a while. A gap or a refusal is raised."""
+    omitted: collections.Counter[int] = collections.Counter()
+    with contextlib.closing(open_source(options, model)) as source:
+        read, deadline = 0, math.inf
+        while not source.at_end() and time.monotonic() < deadline:
+            if delivery := source.poll():
+                read, omitted = read + len(delivery.messages), omitted + delivery.batch.omissions()
+            may_leave_out = options.start or options.skip or omitted.keys() & BY_A_FLAG
+            deadline = min(deadline, time.monotonic() + (SAMPLE_SECONDS if may_leave_out or not read else 0))
+        whole = "" if source.at_end() else "first "
+    if omitted:
+        level = WARNING if omitted.keys() & BY_A_FLAG else OK
+        yield Finding(
+            level, "events", f"of the {whole}{read:,} unread messages, it would leave out {omissions_in_words(omitted)}"
+        )
+
+
 def _check_files(options: RunOptions, codes: Mapping[str, int]) -> Iterator[Finding]:
     try:
         with EventFile(options.files, options.reading.knowing(codes)) as file:
-            check_types(file, codes)
+            check_usable(file, codes)
             chunks = (
                 Delivery(decode_chunk(each, codes), {}, functools.partial(file.locate, each)) for each in file.chunks()
             )
@@ -71,7 +95,7 @@ def _may_be_another_format(findings: list[Finding], reading: Reading) -> bool:
 
 
 def _newest(address: KafkaAddress, codes: Mapping[str, int], reading: Reading) -> list[Delivery]:
-    sample, start = [], Start("latest", NO_TIME, SAMPLE_MESSAGES)
+    sample, start = [], Start("latest", NO_TIME, back=SAMPLE_MESSAGES)
     with contextlib.closing(KafkaSource(address, codes, {}, start, reading=reading)) as source:
         sample.append(source.poll())  # connects, and may have to compile
         deadline = time.monotonic() + SAMPLE_SECONDS
@@ -90,7 +114,7 @@ def _judge(deliveries: Iterable[Delivery], codes: Mapping[str, int]) -> Iterator
         rows = delivery.batch.rows
         kinds, counts = np.unique(rows["kind"][rows["problem"] == 0], return_counts=True)
         sound.update({names[kind]: count for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True)})
-        ignored += int((rows["problem"] == SKIPPED).sum())
+        ignored += delivery.batch.omissions().total()
         for origin, reason, explanation in delivery.batch.rejections():
             rejected[reason] += 1
             if reason not in examples:

@@ -48,14 +48,14 @@ def backup(store: str, prefix: str, to: Path, as_json: bool) -> None:
 @common
 def restore(folder: Path, store: str, prefix: str, as_json: bool) -> None:
     """Replace the store's model with a backup. Stop the daemon first."""
-    from recsys_stream.store import backup
+    from recsys_stream import restoring
     from recsys_stream.store.checkpoints import require_manifest
     from recsys_stream.store.open import leased, open_store
 
     source = open_store(folder)
     require_manifest(source)
     with leased(store, prefix) as target, progress("Restoring") as report:
-        manifest = backup.restore(source, target, report)
+        manifest = restoring.restore(source, target, report)
     show_fields(status_of(manifest), as_json)
 
 

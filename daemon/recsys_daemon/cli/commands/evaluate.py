@@ -28,7 +28,7 @@ def evaluate(file: str, questions: int, html: Path | None, reading: "Reading", a
     from recsys_daemon.warm_up import announce_compiling
     from recsys_stream import Recommender, evaluation
     from recsys_stream.sources.files.event_file import EventFile, decode_chunk
-    from recsys_stream.sources.files.source import check_types
+    from recsys_stream.sources.files.plan import check_usable
 
     if html and not html.parent.is_dir():
         raise click.BadParameter(f"there is no directory {html.parent}", param_hint="--html")
@@ -36,7 +36,7 @@ def evaluate(file: str, questions: int, html: Path | None, reading: "Reading", a
     model, batches, told = Recommender(**model_settings()), [], set()
     with progress("Evaluating") as show_progress:
         with EventFile(file, reading.knowing(model.engine.codes)) as events:
-            check_types(events, model.engine.codes)
+            check_usable(events, model.engine.codes)
             for chunk in events.chunks():
                 batches.append(decode_chunk(chunk, model.engine.codes))
                 for origin, reason, explanation in batches[-1].rejections():

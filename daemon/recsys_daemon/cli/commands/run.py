@@ -61,6 +61,13 @@ _FLAGS = (
     ),
     flag("--fresh", is_flag=True, help="Begin a new model although the store seems to have lost one."),
     flag("--accept-gap", is_flag=True, help="Read on although messages expired unread or the topic was created anew."),
+    flag(
+        "--erasures-from",
+        type=Lines(),
+        multiple=True,
+        metavar="PREFIX",
+        help="Inherit the erasures of this model in the store, though it reads no topic of ours. May be repeated.",
+    ),
     flag("--group", help="The consumer group that shows the positions to lag monitors. By default, one per store."),
     flag("--dead-letter-topic", metavar="TOPIC", help="Where rejected messages go, on the source's brokers."),
     flag("--backup-dir", type=FOLDER, help="Take backups into this directory."),

@@ -78,6 +78,10 @@ spec:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
             periodSeconds: 5
+          # The Service goes on sending requests for a moment after a pod is told to stop.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "10"]}
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from recsys_stream.model.records import Variant, aligned, width
 from recsys_stream.model.storage.registry import RowNumbers
-from recsys_stream.model.storage.rows import AUDIENCE_BITS, ESTABLISHED, HAS_FEATURES
+from recsys_stream.model.storage.rows import ALIAS, AUDIENCE_BITS, DESCRIBED, ESTABLISHED, HAS_FEATURES
 from recsys_stream.model.storage.state import State
 from recsys_stream.model.storage.table import free_links
 
-_DESCRIBED = 2  # a flag of an item
+_DATE_OF_1970 = -1_500_000_000
 
 
 def layouts(variant: Variant) -> dict[str, np.dtype[Any]]:
@@ -108,12 +108,17 @@ def upgrade(state: State, old: Mapping[str, NDArray[Any]]) -> None:
             free_links(state.rows(name))[freed] = rows["next"][freed]
     _upgrade_users(state, old["tastes"])
     _upgrade_items(state, old["folds"], old.get("traits"))
+    model = state.model
+    model.deleted_users.rows.extent.free = model.deleted_users.rows.extent.used - 1  # a ring no longer
+    model.clock.settled = model.unlisted.last = model.clock.latest
+    model.unlisted.first = 0
 
 
 def _upgrade_users(state: State, tastes: NDArray[Any]) -> None:
     users = state.rows("users.rows")
     live = np.flatnonzero(users["name"]["size"])
     users["audience_bit"][live] = live % AUDIENCE_BITS
+    users["stamp"][np.flatnonzero(users["flags"] & ALIAS)] = _DATE_OF_1970  # any link is newer
     owners = np.flatnonzero(tastes["facts"][users["taste"]])
     descriptions = _describe(state, "user_facts", users, owners)
     for field in ("facts", "described_at"):
@@ -122,9 +127,10 @@ def _upgrade_users(state: State, tastes: NDArray[Any]) -> None:
 
 def _upgrade_items(state: State, folds: NDArray[Any], traits: NDArray[Any] | None) -> None:
     items, activity = state.rows("items.rows"), state.rows("activity")
-    items["flags"] &= ~np.uint8(_DESCRIBED)
+    items["flags"] &= ~np.uint8(DESCRIBED)
     items["flags"][1 + np.flatnonzero(activity["total"][1:])] |= ESTABLISHED  # what was bought is not known
     owners = np.flatnonzero(folds["facts"])
+    items["flags"][owners] |= DESCRIBED
     descriptions = _describe(state, "item_facts", items, owners)
     for field in ("facts", "bias", "length"):
         descriptions[field] = folds[field][owners]
