@@ -219,3 +219,9 @@ def test_a_skipped_period_of_a_topic_holds_without_the_flag(kafka, tmp_path):
     load(topic, tmp_path, skip=((START_MS, START_MS + DAY),))
     send(topic, [click("bot", "junk", START_MS + 5), click("ann", "tent", START_MS + 2 * DAY)])
     assert load(topic, tmp_path).item_vectors()[0] == ["tent"]
+
+
+def test_older_history_from_days_that_are_not_learned_needs_no_flag(export, tmp_path):
+    rows = orders(1000, "second")
+    load(export(rows[700:]), tmp_path)
+    assert events_in(load(export(rows[:400]), tmp_path)) == 700

@@ -121,6 +121,6 @@ def test_learning_goes_on_while_the_broker_of_the_dead_letters_is_down(redis, st
         second.kill()
         topic = f"kafka://{first.address}/events"
         send(topic, [b"{", *clicks(0, 5)])
-        daemon = start(topic, redis.url, "--dead-letter-topic", "letters").wait_for_events(5)
+        daemon = start(topic, redis.url, "--dead-letter-topic", "letters", "--fresh").wait_for_events(5)
         assert daemon.metrics()["recsys_dead_letters_failed_total"] == 1
         daemon.stop()

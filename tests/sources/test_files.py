@@ -20,6 +20,7 @@ from recsys_stream.events.times import NO_TIME
 from recsys_stream.sources.base import Start
 from recsys_stream.sources.files import event_file
 from recsys_stream.sources.files.event_file import EventFile, decode_chunk
+from recsys_stream.sources.files.paths import find_files
 from recsys_stream.sources.files.source import FileSource
 from recsys_stream.sources.files.user_list import read_users
 from recsys_stream.sources.kafka.address import KafkaAddress
@@ -181,7 +182,7 @@ def model_of_rows(events):
 
 def model_of(paths, **reading):
     model = Recommender()
-    with EventFile(paths, Reading(**reading), [AS_OF]) as file:
+    with EventFile(paths, Reading(**reading), [AS_OF] * len(find_files([paths]))) as file:
         for chunk in file.chunks():
             model.engine.learn(decode_chunk(chunk, model.engine.codes))
     return model

@@ -1,6 +1,7 @@
 """The Kafka source against a real broker. These also notice a change in the private parts of kafka-python."""
 
 import contextlib
+import gc
 import json
 import threading
 
@@ -126,5 +127,6 @@ def test_attempts_in_an_outage_leave_no_thread_or_descriptor_behind(monkeypatch)
     for attempt in attempts * 3:
         with pytest.raises(OutageError, match="no broker answers"):
             attempt()
+    gc.collect()
     assert threading.active_count() <= threads
     assert process.num_fds() <= descriptors

@@ -36,7 +36,7 @@ def test_all_that_format_1_had_learned_is_carried_over(released):
         snapshot.apply(segment, old[segment.array])
     new = state.arrays()
     assert_sound(state)
-    for name in old.keys() & new.keys():
+    for name in old.keys() & new.keys() - {"deleted_users.rows.extent"}:  # which is a ring no longer
         in_use = old[name]["next"] == 0 if "next" in old[name].dtype.names else slice(None)
         if name == "users.rows":  # an alias's stamp meant nothing, and is now its link's date
             old[name]["stamp"] = np.where(old[name]["flags"] & ALIAS, new[name]["stamp"], old[name]["stamp"])

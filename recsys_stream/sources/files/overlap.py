@@ -80,7 +80,9 @@ def match_dated(
     is_unsure |= (times >= learned.unlisted[0]) & (times <= learned.unlisted[1])
     if not is_same_log:
         # Two logs can have a row in common by chance, if they are dated by the day or are parts of one export.
-        is_unsure |= is_behind & (is_old.any() or times[0] < learned_until)
+        taught = np.union1d(group_of(learned.keys), list(learned.sums))
+        is_near = np.isin(days, np.concatenate([taught - 1, taught, taught + 1]))  # as in another time zone
+        is_unsure |= is_behind & is_near & (is_old.any() or times[0] < learned_until)
         is_old &= is_behind & (times % DAY_MS != 0)
     return Dated(is_old, is_unsure & ~is_old, is_same_log)
 

@@ -116,6 +116,8 @@ class Plan:
         self._is_old[rows], is_unsure, entry["same_log"][number] = match_dated(
             keys, times, learned, until, beside, reach, was_same_log
         )
+        if start.choice == "after" and not entry["same_log"][number]:
+            is_unsure = times <= until
         for first, last in entry.get("skip", ()):
             is_unsure &= (times < first) | (times > last)
         if self._is_resumed or not is_unsure.any():

@@ -16,7 +16,7 @@ from recsys_stream.events.row_keys import FIRST_UNDATED, NO_KEYS
 from recsys_stream.sources.base import Delivery, Past, Positions, Start, leave_out
 from recsys_stream.sources.files.event_file import FILE, EventFile, decode_chunk
 from recsys_stream.sources.files.paths import modified_at
-from recsys_stream.sources.files.plan import STATEMENTS, Plan, check_usable, is_table, once_only
+from recsys_stream.sources.files.plan import Plan, check_usable, is_table, once_only
 from recsys_stream.sources.files.rows import first_types
 from recsys_stream.sources.reading import NATIVE, Reading
 
@@ -164,7 +164,10 @@ class FileSource:
 
     def _is_done_by(self, entry: dict[str, Any], content: str, path: Path) -> bool:
         if "tables" not in entry:
-            return modified_at(path) <= self._past.upgraded_at or not first_types(path, self._reading) <= STATEMENTS
+            return modified_at(path) <= self._past.upgraded_at or not first_types(path, self._reading) <= {
+                "item",
+                "user",
+            }
         version = entry["tables"].get(content)
         return version is None or (
             version == _version(path, modified_at(path)) and entry["evictions"] == self._past.evictions
