@@ -122,16 +122,15 @@ class Questions:
         """By cosine, best first. `user` is whom `exclude_seen` is about. An unknown item has none."""
         engine, n, subject = self.engine, checked_count(n, "n"), id_bytes(item)
         filters = make_filters(engine.codes, exclude, exclude_seen, candidates, where, max_per)
-        filters.exclude.append(subject)
         matrix = self._fresh_matrix() if _checked(method, SIMILARITY_METHODS) == "neighbours" else None
         with engine.lock:
             row = engine.items.find_one(subject)
             if not row:
                 return []
             lists.open_request(engine.reader, make_asker(user, (), (), None, None), filters)
+            queries.ask_for_similar(engine.model, engine.reader.request.subject.query, engine.reader.request.rules, row)
             if matrix is None:
                 engine.update_sketch()
-                queries.ask_for_similar(engine.model, engine.reader.request.subject.query, row)
                 return self._list(lists.by_query(engine.reader, cosine=True), filters, n)
             cosines = matrix.still_there(engine.reader, matrix.similar_items(row)[0], of_users=False)
             return self._list(lists.by_scores(engine.reader, cosines, fill=False), filters, n)
@@ -181,8 +180,8 @@ class Questions:
     def user_vector(self, user: Id) -> Floats | None:
         """As published to Redis, or None for an unknown user."""
         with self.engine.lock:
-            rows = self.engine.users.find([id_bytes(user)])
-            return self.engine.user_vectors(rows)[0] if rows[0] else None
+            row = self.engine.users.find_one(id_bytes(user))
+            return self.engine.user_vectors(np.array([row], np.intp))[0] if row else None
 
     def item_vectors(self) -> tuple[list[str], Floats]:
         """Every item's id, unavailable ones too, and their vectors as published to Redis."""

@@ -1,6 +1,5 @@
 """The daemon's model, in process."""
 
-import collections
 import contextlib
 import itertools
 import warnings
@@ -79,12 +78,12 @@ class Recommender(Questions):
         """
         checked_count(passes, "passes", least=1)
         engine, kept = self.engine, []
-        reasons: collections.Counter[str] = collections.Counter()
+        reasons: dict[str, int] = {}
         first_fault = ""
         for number, batch in enumerate(self._batches(events)):
             engine.learn(batch)
             for rejection in batch.rejections():
-                reasons[rejection.reason] += 1
+                reasons[rejection.reason] = reasons.get(rejection.reason, 0) + 1
                 first_fault = (
                     first_fault or f"event {number * _BATCH_EVENTS + rejection.origin}: {rejection.explanation}"
                 )

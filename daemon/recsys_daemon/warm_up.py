@@ -49,7 +49,7 @@ def warm_up(model: Recommender) -> None:
         search.best_items(engine.model, request, False, np.empty(1, np.intp), np.empty(1, np.float32))
         search.score_items(engine.model, request, False, NO_ROWS, np.empty(0, np.float32))
         sort_best(NO_ROWS, np.empty(0, np.float32), 0)
-        queries.ask_for_similar(engine.model, request.subject.query, 0)
+        queries.ask_for_similar(engine.model, request.subject.query, request.rules, 0)
         Quotas(engine.model, {1: 1}, NO_ROWS).pick(NO_ROWS, 1)
         if engine.settings.objective == "softmax":
             for candidates in (None, NO_ROWS):

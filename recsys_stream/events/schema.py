@@ -71,7 +71,7 @@ def id_bytes(value: object) -> bytes:
 
 
 def id_list(values: Iterable[object] | None, name: str) -> list[bytes]:
-    if values is None:
+    if values is None or (type(values) in (tuple, list) and not values):
         return []
     if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
         raise InputError(f"{name} is a list of ids, not one id")

@@ -84,7 +84,7 @@ class Engine:
         """A rehearsal trains on events that were learned before, and counts nothing."""
         rows, done, can_erase = batch.rows, 0, False
         while done < len(rows):
-            is_catalogue = rows["kind"][done] < CLICK and not rows["problem"][done]
+            is_catalogue = rows["kind"].item(done) < CLICK and not rows["problem"].item(done)
             kernel = (
                 ingest.rehearse if rehearsal else ingest.learn_catalogue if is_catalogue else ingest.learn_interactions
             )

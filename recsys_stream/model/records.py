@@ -150,19 +150,23 @@ def _numba_type(dtype: np.dtype[Any]) -> Any:
 
 
 class _View:
+    """Each record type has a subclass, with a property for each field."""
+
     def __init__(self, cell: NDArray[Any]) -> None:
-        vars(self).update(_cell=cell, _address=cell.ctypes.data, _numba_type_=_numba_type(cell.dtype))
+        self._address, self._fields = cell.ctypes.data, {name: cell[name] for name in cell.dtype.names or ()}
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._cell.dtype.fields:
-            raise AttributeError(name)
-        field = self._cell[name]
-        if field.ndim == 1 and not field.dtype.fields:
-            return field.item()
-        return vars(self).setdefault(name, _View(field) if field.dtype.fields else field[0])
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._cell[name] = value
+@functools.cache
+def _view_class(dtype: np.dtype[Any]) -> type[_View]:
+    def accessor(name: str, kind: np.dtype[Any]) -> Any:
+        if kind.fields:
+            return functools.cached_property(lambda view: _view_class(kind)(view._fields[name]))
+        if kind.shape:
+            return functools.cached_property(lambda view: view._fields[name][0])
+        return property(lambda view: view._fields[name].item(), lambda view, value: view._fields[name].fill(value))
+
+    accessors = {name: accessor(name, dtype[name]) for name in dtype.names or ()}
+    return type("View", (_View,), accessors | {"_numba_type_": _numba_type(dtype)})
 
 
 @extending.unbox(_RecordType)  # type: ignore[untyped-decorator]
@@ -176,4 +180,4 @@ def _unbox(kind: Any, record: Any, call: Any) -> Any:
 
 def view(_: type[R], cell: NDArray[Any]) -> R:
     """The record in an array of one, for Python to use as kernels do, and to hand to them."""
-    return typing.cast(R, _View(cell))
+    return typing.cast(R, _view_class(cell.dtype)(cell))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from recsys_stream.events.facts import NO_FACTS, context_facts, pack
+from recsys_stream.events.facts import context_facts, pack
 from recsys_stream.model.entities.clock import date_of
 from recsys_stream.model.entities.history import TIMELINE_EVENTS
 from recsys_stream.model.learning.profile import WIDE_EVENTS
@@ -15,7 +15,7 @@ from recsys_stream.model.numeric.top_k import Floats, sort_best
 from recsys_stream.model.serving import queries, ranked, search
 from recsys_stream.model.serving.filters import bar_items
 from recsys_stream.model.serving.quotas import Quotas
-from recsys_stream.model.serving.request import Asker, Filters
+from recsys_stream.model.serving.request import NO_FILTERS, Asker, Filters
 from recsys_stream.model.serving.workspace import ModelReader
 from recsys_stream.model.storage.names import NO_ROWS
 from recsys_stream.model.storage.ranker_records import MOST_CANDIDATES
@@ -29,7 +29,6 @@ It may give more, and NaN for those that are not allowed."""
 QUOTA_WIDENING = 6
 LEANING_LENGTH = 12  # against a popularity weight of 1
 
-_NO_TEXT = np.frombuffer(b"", np.uint8)
 _NO_AGES = np.zeros(0, np.int64)
 
 
@@ -42,20 +41,18 @@ def open_request(
     """
     model, items, subject, rules = reader.model, reader.items, reader.request.subject, reader.request.rules
     now = date_of(model.clock.latest if asker.at is None else asker.at)
-    user = 0 if asker.user is None else reader.users.find_one(asker.user)
-    facts, text = NO_FACTS, _NO_TEXT
-    if asker.context:
-        facts, joined = pack(context_facts(asker.context))
-        text = np.frombuffer(joined, np.uint8)
-    cart, ages = items.find(asker.cart), None if filters is None else filters.seen_within
-    most = history if ages is None else TIMELINE_EVENTS
-    unlearned = queries.open_request(
-        model, subject, rules, user, items.find(asker.recent), cart, facts, text, now, most
+    ages, unlearned = None if filters is None else filters.seen_within, 0
+    if has_brought := bool(asker.recent or asker.cart or asker.context):
+        facts, text = pack(context_facts(asker.context))
+        cart, recent = items.find(asker.cart), items.find(asker.recent)
+        unlearned = queries.bring(model, subject, recent, cart, facts, np.frombuffer(text, np.uint8), now)
+    queries.open_request(
+        model, subject, rules, asker.user or b"", history if ages is None else TIMELINE_EVENTS, has_brought
     )
-    if filters and (filters.exclude or len(cart) or ages is not None):
+    if filters and (filters.exclude or asker.cart or ages is not None):
         bar_items(
             rules,
-            np.concatenate([items.find(filters.exclude), cart]),
+            items.find(filters.exclude + asker.cart),
             subject.timeline,
             _NO_AGES if ages is None else now - ages,
         )
@@ -75,7 +72,7 @@ def by_query(reader: ModelReader, cosine: bool = False) -> Method:
         scores = np.empty(len(rows), np.float32)
         if candidates is None:
             count = search.best_items(reader.model, reader.request, cosine, rows, scores)
-            return rows[:count], scores[:count]
+            return (rows, scores) if count == n else (rows[:count], scores[:count])
         search.score_items(reader.model, reader.request, cosine, rows, scores)
         return rows, scores
 
@@ -138,7 +135,7 @@ def top(reader: ModelReader, method: Method, filters: Filters, n: int, is_ranker
     rows, scores = method(wanted, candidates)
     count = sort_best(rows, scores, wanted)
     if not quotas:
-        return rows[:count], scores[:count]
+        return (rows, scores) if count == len(rows) else (rows[:count], scores[:count])
     kept = Quotas(reader.model, quotas, rows[:count]).pick(np.arange(count), n)
     if len(kept) == n or count < wanted or candidates is not None:
         return rows[kept], scores[kept]
@@ -162,7 +159,7 @@ def _best_first(scores: Floats) -> RowNumbers:
 
 def trending(reader: ModelReader, n: int) -> dict[bytes, float]:
     open_request(reader, Asker(None, [], []), None)
-    rows, counts = top(reader, by_popularity(reader), Filters([], None, None, [], {}), n)
+    rows, counts = top(reader, by_popularity(reader), NO_FILTERS, n)
     return dict(zip(reader.items.spell(rows), counts.tolist(), strict=True))
 
 
@@ -172,4 +169,4 @@ def for_leaning(reader: ModelReader, leaning: Floats, n: int) -> RowNumbers:
     query = reader.request.subject.query
     query.vector[:] = leaning * (LEANING_LENGTH / max(float(np.linalg.norm(leaning)), 1e-9))
     query.bias_weight, query.popularity_weight = 0, reader.state.variant.softmax
-    return top(reader, by_query(reader), Filters([], None, None, [], {}), n)[0]
+    return top(reader, by_query(reader), NO_FILTERS, n)[0]

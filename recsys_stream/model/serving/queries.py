@@ -1,7 +1,9 @@
 """Makes the query of a request, and the user vectors that are published."""
 
+from typing import Any
+
 from recsys_stream.events.batch import Rows
-from recsys_stream.events.hashing import Bytes
+from recsys_stream.events.hashing import Bytes, hash_text
 from recsys_stream.events.schema import CART, CLICK
 from recsys_stream.jit import brief_kernel, kernel, routine
 from recsys_stream.model.entities import fields, history, lifecycle
@@ -13,7 +15,7 @@ from recsys_stream.model.learning import features, objective, textbook
 from recsys_stream.model.learning.profile import WIDE_EVENTS
 from recsys_stream.model.numeric.simd import dot, filled, load, store, unit
 from recsys_stream.model.numeric.top_k import Floats
-from recsys_stream.model.storage import row_sets
+from recsys_stream.model.storage import registry, row_sets
 from recsys_stream.model.storage.layout import SOFTMAX, Model
 from recsys_stream.model.storage.registry import RowNumbers
 from recsys_stream.model.storage.rows import HAS_FEATURES
@@ -45,34 +47,32 @@ def user_vectors(model: Model, subject: Subject, users: RowNumbers, vectors: Flo
 
 
 @brief_kernel
-def open_request(
-    model: Model,
-    subject: Subject,
-    rules: Eligibility,
-    user: int,
-    recent: RowNumbers,
-    cart: RowNumbers,
-    context: Rows,
-    text: Bytes,
-    now: int,
-    most: int,
+def bring(
+    model: Model, subject: Subject, recent: RowNumbers, cart: RowNumbers, context: Rows, text: Bytes, now: int
 ) -> int:
-    """Read up to `most` events, write the query, and allow all items. Returns how many events are the request's own."""
-    row_sets.empty(rules.barred)
-    rules.count = 0
+    """Take in what a request says that the model has not learned. Returns how many events that is."""
     timeline, parts = history.begin(subject.timeline), subject.context_parts
     for rows, kind in ((cart, CART), (recent, CLICK)):
         for place in range(len(rows) - 1, -1, -1):
             if rows[place]:
                 history.extend(timeline, rows[place], now, kind, 0)
-    timeline.events = unlearned = timeline.length
-    _read_user(model, subject, user, most)
-    parts.length = 0
+    timeline.events, parts.length = timeline.length, 0
     for fact in context:
         parts.row[parts.length] = at(model.contexts.tokens.rows, fields.find_token(model.contexts, fact, text)).part
         parts.length += parts.row[parts.length] > 0
+    return int(timeline.length)
+
+
+@brief_kernel
+def open_request(model: Model, subject: Subject, rules: Eligibility, user: Any, most: int, has_brought: bool) -> None:
+    """Read up to `most` events of the user with this id, write the query, and allow all items."""
+    row_sets.empty(rules.barred)
+    rules.count = 0
+    if not has_brought:
+        history.begin(subject.timeline)
+        subject.context_parts.length = 0
+    _read_user(model, subject, registry.find(model.users, hash_text(user, 0, len(user)), user, 0, len(user)), most)
     objective.write_query(model, subject)
-    return int(unlearned)
 
 
 @brief_kernel
@@ -89,7 +89,8 @@ def ask_for_popular(model: Model, query: Query) -> None:
 
 
 @brief_kernel
-def ask_for_similar(model: Model, query: Query, row: int) -> None:
+def ask_for_similar(model: Model, query: Query, rules: Eligibility, row: int) -> None:
+    row_sets.add(rules.barred, row)
     store(query.vector, unit(load(at(model.items.rows, row).vector)))
 
 

@@ -39,6 +39,10 @@ class Filters:
     most_per_field: dict[int, int]
 
 
+NO_FILTERS = Filters([], None, None, [], {})
+_NOTHING = ()
+
+
 @dataclass(slots=True)
 class Asker:
     """Whom a list is for."""
@@ -51,6 +55,8 @@ class Asker:
 
 
 def make_asker(user: Id | None, recent: Iterable[Id], cart: Iterable[Id], context: Any, at: int | None) -> Asker:
+    if recent is cart is _NOTHING and context is at is None:
+        return Asker(None if user is None else id_bytes(user), [], [])
     if context is not None and not isinstance(context, Mapping):
         raise InputError("context maps names to values")
     context = context and {name: _plain(value) for name, value in context.items()}
@@ -74,6 +80,8 @@ def make_filters(
     where: Mapping[str, Any] | None = None,
     max_per: Mapping[str, int] | None = None,
 ) -> Filters:
+    if exclude is _NOTHING and exclude_seen is False and candidates is None and where is None and max_per is None:
+        return NO_FILTERS
     return Filters(
         id_list(exclude, "exclude"),
         None if exclude_seen is False else _seen_within(exclude_seen, codes),

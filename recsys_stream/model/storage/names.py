@@ -26,6 +26,7 @@ class Names:
         self._used = state.room_for(f"{self.table}.extent")["used"]
         self._live = state.room_for(f"{self.table}.extent")["live"]
         self._few_ids = np.empty(_FEW * (MAX_ID_BYTES + 1), np.uint8)
+        self._few_ids_seen = self._few_ids.data
 
     def __len__(self) -> int:
         return int(self._live.item())
@@ -66,7 +67,7 @@ class Names:
         if not 0 < len(rows) < _FEW:
             return list(map(bytes.decode, self.spell(rows)))
         end = registry.spell_apart(self._registry, rows, self._few_ids)
-        return str(self._few_ids.data[:end], "utf-8", "surrogateescape").split("\udcff")
+        return str(self._few_ids_seen[:end], "utf-8", "surrogateescape").split("\udcff")
 
     def as_column(self, rows: RowNumbers) -> pa.Array:
         return _column(pa.large_string(), *self._spell(rows))
