@@ -100,7 +100,7 @@ def walker() -> Target:
     def seed(codec: int) -> bytes:
         builder = DefaultRecordBatchBuilder(2, codec, False, -1, -1, -1, 1 << 20)
         for number, size in enumerate([5, None, 150, 0, 300, 30]):
-            builder.append(number, number, b"key", size and b"v" * size, [("h", b"v")])
+            builder.append(number, number, b"key", None if size is None else b"v" * size, [("h", b"v")])
         batch = DefaultRecordBatch(builder.build())
         return bytes([batch.compression_type, 8 + batch.records_count, 0]) + bytes(batch._buffer[batch._pos :])
 
@@ -143,31 +143,26 @@ def decoder() -> Target:
 
 TARGETS = {"walker": walker, "decoder": decoder}
 
+
+def fuzz(name: str, seconds: int, corpus: Path) -> None:
+    run, seeds = TARGETS[name]()
+    corpus.mkdir()
+    for number, data in enumerate(seeds):
+        run(data)  # compiles, which would count as a hang
+        (corpus / str(number)).write_bytes(data)
+    options = [f"-max_total_time={seconds}", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]
+    atheris.Setup([name, str(corpus), *options], run)
+    atheris.Fuzz()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("targets", nargs="*", default=list(TARGETS))
     parser.add_argument("--seconds", type=int, default=600)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if not os.environ.get("NUMBA_BOUNDSCHECK"):  # numba reads it as it is imported
+    for name in arguments.targets:
+        # In a process of its own, with a cache of its own: numba reads both settings as it is imported.
+        with tempfile.TemporaryDirectory() as folder:
+            call = f"fuzz({name!r}, {arguments.seconds}, Path({folder!r}, 'corpus'))"
             checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": folder}
-            for name in arguments.targets:
-                command = [sys.executable, "-m", "benchmarks.fuzzing", name, f"--seconds={arguments.seconds}"]
-                subprocess.run(command, env=checked, check=True)
-            sys.exit()
-        run, seeds = TARGETS[arguments.targets[0]]()
-        for number, data in enumerate(seeds):
-            run(data)  # compiles, which would count as a hang
-            Path(folder, str(number)).write_bytes(data)
-        atheris.Setup(
-            [
-                sys.argv[0],
-                folder,
-                f"-max_total_time={arguments.seconds}",
-                "-timeout=10",
-                "-verbosity=0",
-                "-print_final_stats=1",
-            ],
-            run,
-        )
-        atheris.Fuzz()
+            subprocess.run([sys.executable, "-c", f"from benchmarks.fuzzing import *; {call}"], env=checked, check=True)
