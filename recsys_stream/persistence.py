@@ -173,7 +173,7 @@ class PersistentModel:
             name: state.room_for(name)[: array.rows] for name, array in manifest.arrays.items() if name not in outdated
         }
         _apply(read_segments(store, manifest.generations), in_place | outdated)
-        migrations.migrate(state, manifest.format, outdated)
+        migrations.migrate(state, manifest.format, outdated, manifest.written_at)
         _index_all(self.engine)
         self._take_over(manifest)
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -104,3 +105,9 @@ def parse_period(period: str, name: str) -> tuple[int, int]:
     if start > end:
         raise SettingsError(f"{name} ends before it starts: {period!r}")
     return start, end
+
+
+def grain_of(millis: Any) -> Any:
+    """The day, hour, minute or second that times may have been rounded down to, in ms."""
+    grains = (DAY_MS, HOUR_MS, 60_000, 1000)
+    return np.select([np.asarray(millis) % grain == 0 for grain in grains], grains, 1)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from recsys_stream.errors import RecsysError, SettingsError
 from recsys_stream.events.batch import Batch
-from recsys_stream.events.omissions import BEFORE_START, SKIPPED_PERIOD
-from recsys_stream.events.row_keys import NO_KEYS, Keys, LearnedRows
-from recsys_stream.events.times import format_time, parse_time
+from recsys_stream.events.omissions import ALREADY_LEARNED, BEFORE_START, SKIPPED_PERIOD
+from recsys_stream.events.row_keys import NO_KEYS, Keys, LearnedRows, keys_of
+from recsys_stream.events.times import format_time, grain_of, parse_time
 
 # By topic or file. Each entry is JSON, and has `offsets`: how far each of its parts has been read.
 Positions = dict[str, dict[str, Any]]
@@ -53,6 +53,9 @@ class Source(Protocol):
 
     lag: int | None
     """Messages or rows not yet read, when known."""
+
+    refusals: list[str]
+    """Why parts of the source are not read, though the rest is."""
 
     def poll(self) -> Delivery | None:
         """The next batch, or None if none came within a fraction of a second."""
@@ -103,6 +106,14 @@ def leave_out(batch: Batch, entry: dict[str, Any], among: NDArray[np.bool_] | bo
         batch.skip_between(0, entry["since"], BEFORE_START, among)
     for first, last in entry.get("skip", ()):
         batch.skip_between(first, last + 1, SKIPPED_PERIOD, among)
+
+
+def leave_out_rounded(batch: Batch, since: int, learned: Keys, among: NDArray[np.bool_]) -> None:
+    """If a history's times are rounded down, its last day or second reaches past the cut. Its rows say what it held."""
+    times, end = batch.rows["time"], since - 1 + grain_of(since - 1)
+    later = np.flatnonzero(batch.timed_interactions() & among & (times >= since) & (times < end))
+    if len(later):
+        batch.rows["problem"][later[np.isin(keys_of(batch.rows[later], since - 1), learned)]] = ALREADY_LEARNED
 
 
 def has_reached(positions: Positions, goal: Positions) -> bool:

@@ -119,7 +119,7 @@ def test_where_it_cannot_be_known_a_file_is_refused_with_the_reason(export, tmp_
 
     load(export(dated[:600]), tmp_path, "b")
     other_zone = [f"{row.rpartition(',')[0]},{int(row.rpartition(',')[2]) + HOUR}" for row in dated]
-    with pytest.raises(SettingsError, match="few or none of them are in a file that was learned"):
+    with pytest.raises(SettingsError, match="only 0 are in a file that was learned"):
         load(export(other_zone), tmp_path, "b")
 
     topic = kafka.create_topic()
@@ -150,7 +150,7 @@ def test_a_file_that_taught_nothing_is_an_error_and_is_not_remembered(export, tm
     assert "1 events learned" in command(*place, "--columns", "timestamp=sold,ignore=time").stderr
 
     older = export([f"bob,tent,{START_MS - DAY}"], "older.csv")
-    with pytest.raises(InputError, match="nothing is left to learn: 1 before --start"):
+    with pytest.raises(InputError, match=r"in older\.csv, nothing is left to learn: 1 before --start"):
         load(older, tmp_path, start="after")
     assert events_in(load(older, tmp_path, start="earliest")) == 2
     with pytest.raises(InputError, match="holds no rows"):
@@ -225,3 +225,71 @@ def test_older_history_from_days_that_are_not_learned_needs_no_flag(export, tmp_
     rows = orders(1000, "second")
     load(export(rows[700:]), tmp_path)
     assert events_in(load(export(rows[:400]), tmp_path)) == 700
+
+
+@pytest.mark.parametrize("dated", ["day", "second"])
+@pytest.mark.parametrize("together", [False, True])
+def test_an_overlap_is_known_beside_another_log_of_the_same_days(export, tmp_path, dated, together):
+    rows, clicks = orders(1400, dated), [f"v{row}" for row in orders(1400, dated, seed=1) * 4]
+    files = [export(clicks, "clicks.csv"), export(rows[:800], "orders-1.csv"), export(rows[700:], "orders-2.csv")]
+    if not together:
+        load(files[:2], tmp_path)
+    assert events_in(load(files, tmp_path)) == 1400 * 5
+
+
+def test_a_log_that_came_undated_is_known_again_with_its_times(export, tmp_path):
+    load(export(orders(600, None)), tmp_path)
+    rows = orders(800, "second")
+    assert [events_in(load(export(part), tmp_path)) for part in (rows[:700], rows[300:])] == [700, 800]
+
+
+def test_an_undated_day_of_regulars_who_buy_the_same_again_is_learned(export, tmp_path):
+    rows = orders(3000, None)
+    load(export(rows), tmp_path)
+    assert events_in(load(export(random.Random(0).sample(rows, 100)), tmp_path)) == 3100
+
+
+def test_a_list_of_erasures_that_drops_its_old_rows_erases_only_its_new_users(export, tmp_path):
+    load(saved_as(tmp_path / "list.csv", ["type,user", *(f"delete_user,{user}" for user in "abc")], START_MS), tmp_path)
+    load(export([f"{user},tent,{START_MS + DAY}" for user in "bd"]), tmp_path)
+    model = load(saved_as(tmp_path / "list.csv", ["type,user", *(f"delete_user,{user}" for user in "bcd")]), tmp_path)
+    assert [history_of(model, user) for user in "bd"] == [["tent"], None]
+
+
+def test_a_file_with_nothing_to_learn_holds_up_no_other(export, tmp_path):
+    files = [export([",tent"], "guests.csv"), export(["ann,tent"])]
+    with pytest.raises(InputError, match=r"the other files are learned, but in guests\.csv, none of the 1 rows"):
+        load(files, tmp_path)
+    assert events_in(Recommender.load(tmp_path)) == 1
+
+
+def test_rows_whose_type_was_unknown_are_learned_once_it_is_named(tmp_path):
+    path = saved_as(
+        tmp_path / "log.csv", ["user,item,type", *(f"u{n},tent,{'view' if n % 5 else 'Fav'}" for n in range(100))]
+    )
+    named = Reading(types={"fav": "cart"})
+    assert [events_in(load(path, tmp_path, reading=each)) for each in (Reading(), named, named)] == [80, 100, 100]
+
+
+def test_of_stock_files_with_one_time_the_last_wins(tmp_path):
+    stocks = enumerate(["no", "yes", "no"])
+    files = [
+        saved_as(tmp_path / f"stock-{night}.csv", ["sku,in_stock", f"tent,{stock}"], START_MS)
+        for night, stock in stocks
+    ]
+    assert not load(files, tmp_path, **ITEMS).describe_item("tent")["available"]
+
+
+@pytest.mark.parametrize("grain", [DAY, 1000])
+def test_the_hand_over_knows_events_whose_times_the_history_has_rounded(kafka, export, tmp_path, grain):
+    events = [click(f"u{n}", "tent", START_MS + n * grain // 7 + 1) | {"type": "purchase"} for n in range(30)]
+    rounded = [f"{each['user']},tent,{each['timestamp'] // grain * grain}" for each in events]
+    topic, later = kafka.create_topic(), kafka.create_topic()
+    send(topic, events)
+    load(export(rounded[:18]), tmp_path)
+    assert events_in(load(topic, tmp_path, start="after")) == 30
+
+    send(later, events[17:])
+    load(later, tmp_path, "b")
+    with pytest.raises(SettingsError, match="cannot be known"):
+        load(export(rounded[:18]), tmp_path, "b")

@@ -10,10 +10,7 @@ from devtools.second_broker import SecondBroker
 from devtools.servers import wait_until
 from devtools.services import Kafka
 from devtools.streams import START_MS
-from recsys_stream.errors import OutageError
 from recsys_stream.sources.base import GapError
-from recsys_stream.sources.kafka.address import KafkaAddress
-from recsys_stream.sources.kafka.group import Group
 from tests.harness import checkpointed, click, load, send
 
 
@@ -97,13 +94,15 @@ def test_an_instance_with_another_topic_does_not_stand_by(kafka, redis, prefix, 
     start(other, redis.url).wait_for_log("is no longer read")
 
 
-def test_a_refused_commit_is_an_outage(kafka, prefix):
-    address = KafkaAddress.parse(kafka.create_topic())
-    member = KafkaConsumer(*address.topics, bootstrap_servers=address.servers, group_id=prefix)
-    with contextlib.closing(member), contextlib.closing(Group(address, prefix)) as group:
+def test_a_refused_commit_is_an_outage(kafka, redis, prefix, start):
+    topic = kafka.create_topic()
+    member = KafkaConsumer(topic.rpartition("/")[2], bootstrap_servers=kafka.address, group_id=prefix)
+    with contextlib.closing(member):
         wait_until(lambda: member.poll(100) or member.assignment())
-        with pytest.raises(OutageError, match="other consumers are in the group"):
-            group.commit({f"kafka:{address.topics[0]}": {"offsets": {"0": 1}}})
+        send(topic, clicks(0, 1))
+        daemon = start(topic, redis.url, "--group", prefix).wait_for_events(1)
+        daemon.wait_for(lambda: daemon.metrics()["recsys_outages"] == 1, "the refusal to show", 20)
+        daemon.wait_for_log("other consumers are in the group")
 
 
 def test_a_tombstone_is_no_fault(kafka, tmp_path):

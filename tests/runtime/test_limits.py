@@ -26,7 +26,8 @@ def capped(source, store, *flags):
         [COMMAND, "run", *map(str, [*place, *flags])], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
     run.rlimit(resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
-    while run.poll() is None:
+    log = None
+    while log is None:
         if run.memory_info().rss > MOST_MEMORY:
             run.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):

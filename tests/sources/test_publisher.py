@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from devtools.servers import free_port
 from devtools.services import Kafka
 from recsys_stream import Publisher
 from recsys_stream.errors import InputError, OutageError
@@ -13,7 +14,7 @@ from recsys_stream.sources.kafka.address import KafkaAddress
 from tests.shop_files import topic_events
 
 FORKING = """
-import os, sys
+import multiprocessing, os, sys
 from recsys_stream import Publisher
 
 shop = Publisher(sys.argv[1], linger_ms=300)
@@ -25,6 +26,9 @@ for child in range(2):
         shop.click(f"child {child}", "sent at exit")
         sys.exit()
     assert os.wait()[1] == 0
+worker = multiprocessing.get_context("fork").Process(target=shop.click, args=("child 2", "sent at exit"))
+worker.start()
+worker.join()
 shop.click("parent", "last")
 shop.close()
 """
@@ -42,8 +46,15 @@ def test_each_process_of_a_forking_server_sends_its_own_events_once(kafka):
     topic = kafka.create_topic()
     run = subprocess.run([sys.executable, "-c", FORKING, topic], capture_output=True, text=True, timeout=60)
     assert (run.returncode, run.stderr) == (0, "")
-    children = [(f"child {child}", "sent at exit") for child in range(2)]
+    children = [(f"child {child}", "sent at exit") for child in range(3)]
     assert sorted(sent_to(topic)) == [*children, ("parent", "flushed"), ("parent", "last"), ("parent", "pending")]
+
+
+def test_it_is_made_and_takes_events_with_no_kafka_at_all():
+    shop = Publisher(f"kafka://127.0.0.1:{free_port()}/events")
+    shop.click("ann", "tent")
+    with pytest.raises(OutageError, match=r"1 messages did not reach .*: no broker answers"):
+        shop.close(1)
 
 
 def test_events_wait_for_kafka_within_a_limit_and_any_loss_is_known(caplog):

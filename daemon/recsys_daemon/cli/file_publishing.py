@@ -73,4 +73,6 @@ def _messages(
         if origin in sound:
             if "timestamp" in event and event["timestamp"].is_integer():
                 event["timestamp"] = int(event["timestamp"])
+            if event["type"] == "delete_user":  # it is as of now, like any other that is published
+                event.pop("as_of", None)
             yield origin, msgspec.json.encode(event), (event.get("user") or event["item"]).encode()

@@ -41,6 +41,10 @@ class Feed:
         self._topics = topics_in(persistent.positions)
         self._is_restored = RESTORED in persistent.engine.notes
 
+    @property
+    def refusals(self) -> list[str]:
+        return self._source.refusals
+
     def keep_reading(self, ending: threading.Event) -> None:
         reached_end = False
         with contextlib.closing(self._source), contextlib.closing(self._rejections):
@@ -123,7 +127,9 @@ def open_source(options: RunOptions, persistent: PersistentModel) -> Source:
     if options.kafka:
         from recsys_stream.sources.kafka.source import KafkaSource
 
-        return KafkaSource(options.kafka, engine.codes, stored, start, options.accept_gap, reading)
+        cuts = [start.since(), *(entry.get("since", 0) for entry in stored.values())]
+        rows = engine.learned_rows().on_days_of([cut - 1 for cut in cuts if cut])
+        return KafkaSource(options.kafka, engine.codes, stored, start, options.accept_gap, reading, rows)
     from recsys_stream.sources.files.source import FileSource
 
     return FileSource(options.files, engine.codes, stored, start, options.passes, reading, persistent.file_past())

@@ -21,7 +21,7 @@ from recsys_daemon.runtime.topics import TOPICS
 from recsys_daemon.runtime.vector_publisher import VectorPublisher
 from recsys_stream import Recommender
 from recsys_stream.erasures import as_events, read_journal
-from recsys_stream.errors import OutageError
+from recsys_stream.errors import InputError, OutageError
 from recsys_stream.evictions import EvictionLog
 from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Delivery
@@ -88,6 +88,8 @@ class Leader:
         if self._is_leader():
             self._wind_up(reached_end)
         reading.join(FLUSH_SECONDS)  # it may be stuck in a call, and holds nothing that must be saved
+        if reached_end and self.finished and feed.refusals:
+            raise InputError(f"the other files are learned, but {'; '.join(feed.refusals[:5])}")
 
     def _take_office(self) -> None:
         engine, address = self._persistent.engine, self._options.kafka

@@ -19,7 +19,7 @@ class Condition(Record):
     field: I8
     low: F8  # NaN where values are listed
     high: F8
-    first: I8  # in `Eligibility.values`
+    first: I8  # in `Eligibility.values`, where its own are in order
     size: I8
     negated: Flag
 
@@ -61,7 +61,7 @@ def _matches(rules: Eligibility, condition: Condition, token: Token) -> bool:
         return False
     if not math.isnan(condition.low):
         return condition.low <= token.number <= condition.high
-    found = False
-    for place in range(condition.first, condition.first + condition.size):
-        found |= rules.values[place] == token.value
-    return found
+    first, size = condition.first, condition.size
+    while size > 1:
+        first, size = first + size // 2 * (rules.values[first + size // 2] <= token.value), size - size // 2
+    return bool(size and rules.values[first] == token.value)

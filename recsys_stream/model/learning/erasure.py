@@ -19,8 +19,8 @@ _END_OF_TIME = 2**61
 @step
 def delete_user(model: Model, work: Workspace, row: Row) -> bool:
     """Returns whether it was news. An inherited deletion has no id, and its `named_from` in place of an item."""
-    if row.time == NO_TIME or row.is_undated:
-        _erase(model, work, row.user_hash, 1 + max(row.time, model.clock.latest, model.clock.stated), EVERY_LINK, True)
+    if row.time == NO_TIME or (row.is_undated and not row.received):
+        _erase(model, work, row.user_hash, 1 + max(row.time, model.clock.settled, model.clock.stated), EVERY_LINK, True)
         return True
     if row.time < _erasure_of(model, row.user_hash).value:
         return False
@@ -109,7 +109,7 @@ def _erase_ring(model: Model, work: Workspace, hashed: int, until: int, is_total
         _bury(model, hashed, until, 0)
         return
     user, covered = edit(model.users.rows, account), until
-    if user.flags & UNSURE_TIMES and not is_total:  # so their dates cannot tell what came before it
+    if user.flags & UNSURE_TIMES:  # so their dates cannot tell what came before it
         is_total = True
         if user.events:
             covered = max(until, millis_of(history.latest_date(model, user)) + 1000)

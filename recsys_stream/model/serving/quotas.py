@@ -11,15 +11,25 @@ from recsys_stream.model.storage.table import at
 
 Integers = NDArray[np.int64]
 
+SAMPLE = 2000
+
 
 class Quotas:
     def __init__(self, model: Model, most_per_field: dict[int, int], rows: RowNumbers) -> None:
         """Rows are read fastest in the table's order."""
         self._model, self._rows = model, rows
-        self._fields = np.array(list(most_per_field), np.int64)
-        self._most = np.array([min(most, len(rows)) for most in most_per_field.values()], np.int64)
-        self._leading = np.empty(len(rows), np.int64)
-        _read_keys(model, rows, self._fields[0], self._leading)
+        # The tightest goes first, since the others are looked up only for the rows that it lets through.
+        limited, sample = list(most_per_field), rows[:: len(rows) // SAMPLE + 1].copy()
+        if len(limited) > 1 and len(rows) > SAMPLE:
+            limited.sort(key=lambda field: len(np.unique(self._keys(sample, field))) * most_per_field[field])
+        self._fields = np.array(limited, np.int64)
+        self._most = np.array([min(most_per_field[field], len(rows)) for field in limited], np.int64)
+        self._leading = self._keys(rows, limited[0])
+
+    def _keys(self, rows: RowNumbers, field: int) -> Integers:
+        keys = np.empty(len(rows), np.int64)
+        _read_keys(self._model, rows, field, keys)
+        return keys
 
     def pick(self, order: RowNumbers, n: int, times: int = 1) -> RowNumbers:
         """The first `n` of these places among the rows that keep to so many `times` the quotas."""

@@ -135,7 +135,7 @@ def _clause(name: str, rule: Any, negated: bool) -> Clause:
     try:
         if not isinstance(rule, Mapping):
             values = rule if isinstance(rule, list | tuple | set | frozenset | np.ndarray) else [rule]
-            keys = [value_key(value_text(_plain(value))) for value in values]
+            keys = sorted(value_key(value_text(_plain(value))) for value in values)
             return Clause(field_key(name), negated, math.nan, math.nan, keys)
         low, high = float(rule.get("min", -math.inf)), float(rule.get("max", math.inf))
         if not rule or rule.keys() - {"min", "max"} or math.isnan(low) or math.isnan(high):

@@ -16,7 +16,7 @@ from recsys_stream.events.row_keys import (
     group_of,
     summand_of,
 )
-from recsys_stream.events.times import DAY_MS
+from recsys_stream.events.times import DAY_MS, grain_of
 
 Flags = NDArray[np.bool_]
 
@@ -29,6 +29,7 @@ class Dated(NamedTuple):
     is_old: Flags
     is_unsure: Flags
     is_same_log: bool
+    shared: int  # rows that equal learned ones
 
 
 class Undated(NamedTuple):
@@ -73,18 +74,26 @@ def match_dated(
     reached = np.flatnonzero(~is_old & (days <= group_of(known).max(initial=0)))
     is_old[reached] = among(keys[reached], known)
 
-    is_behind = times <= learned_until
+    is_behind, shared = times <= learned_until, int(is_old.sum())
     if is_same_log is None:
-        shared = min(int(np.count_nonzero(times <= max(learned_until, reach))), len(known) or len(keys))
-        is_same_log = bool(is_old.sum() >= max(SAME_LOG * shared, 1))
-    is_unsure |= (times >= learned.unlisted[0]) & (times <= learned.unlisted[1])
+        within = min(int(np.count_nonzero(times <= max(learned_until, reach))), len(known) or len(keys))
+        is_same_log = shared >= max(SAME_LOG * within, 1) or _has_a_stretch_in_common(is_old)
+    is_unsure |= (times + grain_of(times) > learned.unlisted[0]) & (times <= learned.unlisted[1])
     if not is_same_log:
         # Two logs can have a row in common by chance, if they are dated by the day or are parts of one export.
         taught = np.union1d(group_of(learned.keys), list(learned.sums))
         is_near = np.isin(days, np.concatenate([taught - 1, taught, taught + 1]))  # as in another time zone
         is_unsure |= is_behind & is_near & (is_old.any() or times[0] < learned_until)
         is_old &= is_behind & (times % DAY_MS != 0)
-    return Dated(is_old, is_unsure & ~is_old, is_same_log)
+    return Dated(is_old, is_unsure & ~is_old, is_same_log, shared)
+
+
+def _has_a_stretch_in_common(is_old: Flags) -> bool:
+    """Whatever other logs have taught of the same days."""
+    places = np.flatnonzero(is_old)
+    if len(places) >= EDGE_ROWS:
+        return bool(len(places) >= SAME_LOG * (places[-1] - places[0] + 1))
+    return bool(len(places) and places[-1] == len(places) - 1 and len(places) > 1)
 
 
 def match_undated(hashes: Keys, learned: LearnedRows, beside: Keys, are_deletions: bool) -> Undated:
@@ -102,13 +111,19 @@ def match_undated(hashes: Keys, learned: LearnedRows, beside: Keys, are_deletion
         has_head = group not in summed or _begins_with(hashes[head], learned.sums[group])
         is_present = among(listed, hashes[rest])
         share = is_present.mean() if len(listed) else float(has_head)
-        is_in_order = np.isin(_pairs(listed), pairs).mean() >= IN_ORDER if len(listed) > 1 else hashes[0] in listed
-        if has_head and share >= GROWN and (is_in_order or are_deletions or group in summed):
+        has_pair = np.isin(_pairs(listed), pairs)
+        is_in_order = has_pair.mean() >= IN_ORDER if len(has_pair) else hashes[0] in listed
+        has_grown = has_head and share >= GROWN and (is_in_order or are_deletions or group in summed)
+        if has_grown or (
+            are_deletions and has_head and is_present.sum() >= max(SAME_LOG * min(len(listed), len(hashes)), 2)
+        ):
             is_old[head], is_old[rest], own = True, among(hashes[rest], listed), group
         elif not are_deletions:
-            is_met = is_held[groups == group]
-            continues = len(listed) >= EDGE_ROWS and (is_met[:EDGE_ROWS].all() or is_met[-EDGE_ROWS:].all())
-            is_unsure |= bool(continues or is_present.sum() >= max(SAME_LOG * min(len(listed), len(hashes)), 2))
+            continues = len(has_pair) >= EDGE_ROWS and (has_pair[:EDGE_ROWS].all() or has_pair[-EDGE_ROWS:].all())
+            is_copy = is_present.sum() >= max(SAME_LOG * len(listed), 2) or has_pair.sum() >= max(
+                SAME_LOG * len(hashes), 2
+            )
+            is_unsure |= bool(continues or is_copy)
     return Undated(is_old, among(hashes, known) & ~is_old, is_unsure, own)
 
 

@@ -1,12 +1,11 @@
 """One process's messages on their way to Kafka. A thread of its own does all that may block."""
 
-import atexit
 import collections
 import contextlib
 import functools
 import logging
 import math
-import os
+import multiprocessing.util
 import threading
 import time
 from collections.abc import Sequence
@@ -42,7 +41,7 @@ class _Client(KafkaProducer):  # type: ignore[misc]
 
 class SendQueue:
     def __init__(self, address: KafkaAddress, room: int, options: dict[str, Any]) -> None:
-        self._address, self._room, self._options, self._process = address, room, options, os.getpid()
+        self._address, self._room, self._options = address, room, options
         self._changed = threading.Condition(threading.Lock())
         self._waiting: collections.deque[Message] = collections.deque()
         self._bytes = self._in_flight = 0
@@ -107,13 +106,13 @@ class SendQueue:
     def _start(self) -> None:
         self._up_until = time.monotonic() + CONNECT_SECONDS
         self._thread = threading.Thread(target=self._keep_sending, name="recsys-publisher", daemon=True)
+        # Unlike `atexit`, this runs in a child of `multiprocessing` too, and only in the process that asked for it.
+        self._at_exit = multiprocessing.util.Finalize(None, self._close_at_exit, exitpriority=0)
         self._thread.start()
-        atexit.register(self._close_at_exit)
 
     def _close_at_exit(self) -> None:
-        if os.getpid() == self._process:
-            with contextlib.suppress(OutageError):  # the log has it
-                self.close(EXIT_SECONDS)
+        with contextlib.suppress(OutageError):  # the log has it
+            self.close(EXIT_SECONDS)
 
     def _keep_sending(self) -> None:
         client = None
@@ -128,7 +127,7 @@ class SendQueue:
                 self._note_down(error)
         if client:
             client.abandon()
-        atexit.unregister(self._close_at_exit)
+        self._at_exit.cancel()
 
     def _next(self) -> Message | None:
         """It stays in the queue. None at the end."""

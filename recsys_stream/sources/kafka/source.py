@@ -14,8 +14,9 @@ from recsys_stream.events.batch import MALFORMED, Batch
 from recsys_stream.events.messages import TOO_LARGE as IS_TOO_LARGE
 from recsys_stream.events.messages import from_mapped, from_messages
 from recsys_stream.events.omissions import TOMBSTONE
+from recsys_stream.events.row_keys import NO_KEYS, Keys
 from recsys_stream.events.times import HOUR_MS, NO_TIME, format_time
-from recsys_stream.sources.base import Delivery, GapError, Positions, Start, leave_out
+from recsys_stream.sources.base import Delivery, GapError, Positions, Start, leave_out, leave_out_rounded
 from recsys_stream.sources.kafka.address import CALL_TIMEOUT_MS, KafkaAddress, is_same_topic, position_key
 from recsys_stream.sources.kafka.consumer import Consumer
 from recsys_stream.sources.kafka.merge import NO_EPOCH, Lane, Merged, take_earliest
@@ -34,8 +35,12 @@ class KafkaSource:
         start: Start,
         accept_gap: bool = False,
         reading: Reading = NATIVE,
+        file_rows: Keys = NO_KEYS,
     ) -> None:
+        """`file_rows` are the learned rows of the day on which the topic takes over from files."""
         self.lag: int | None = None
+        self.refusals: list[str] = []
+        self._file_rows = file_rows
         self._address, self._start, self._accept_gap = address, start, accept_gap
         self._codes, self._mapping = reading.message_codes(codes), reading.knowing(codes).translation
         self._delivered = {key: stored[key] for key in map(position_key, address.topics) if key in stored}
@@ -193,6 +198,8 @@ class KafkaSource:
             if entry["since"] or entry.keys() & {"skip", "unchecked"}:
                 in_topic = np.array([lane.topic == topic for lane in lanes])[merged.lanes[batch.rows["origin"]]]
                 leave_out(batch, entry, in_topic)
+                if entry["since"] and len(self._file_rows):
+                    leave_out_rounded(batch, entry["since"], self._file_rows, in_topic)
                 start = replace(self._start, learned_until=entry.get("unchecked", NO_TIME))
                 if "unchecked" in entry and start.cleared_by(batch.select(in_topic), f"topic {topic}"):
                     del entry["unchecked"]

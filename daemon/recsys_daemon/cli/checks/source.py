@@ -22,7 +22,7 @@ from recsys_stream.persistence import PersistentModel
 from recsys_stream.sources.base import Delivery, Start
 from recsys_stream.sources.files.event_file import EventFile, decode_chunk
 from recsys_stream.sources.files.formats import first_messages
-from recsys_stream.sources.files.plan import check_usable
+from recsys_stream.sources.files.usable import check_usable
 from recsys_stream.sources.kafka.address import KafkaAddress
 from recsys_stream.sources.kafka.source import KafkaSource
 from recsys_stream.sources.reading import NATIVE, Reading, mapping_for

@@ -20,6 +20,7 @@ def try_files(options: RunOptions, trial: PersistentModel) -> Iterator[Finding]:
         while (delivery := source.poll()) and not delivery.rehearsal:
             engine.learn(delivery.batch)
             trial.record(delivery)
+        yield from (Finding(PROBLEM, "source", refusal) for refusal in source.refusals)
     after, omitted = engine.summary(), collections.Counter(engine.omissions()) - collections.Counter(omitted)
     yield Finding(
         OK, "model", f"it would learn {after['events_learned'] - before['events_learned']:,} new interactions"

@@ -28,7 +28,7 @@ def evaluate(file: str, questions: int, html: Path | None, reading: "Reading", a
     from recsys_daemon.warm_up import announce_compiling
     from recsys_stream import Recommender, evaluation
     from recsys_stream.sources.files.event_file import EventFile, decode_chunk
-    from recsys_stream.sources.files.plan import check_usable
+    from recsys_stream.sources.files.usable import check_usable
 
     if html and not html.parent.is_dir():
         raise click.BadParameter(f"there is no directory {html.parent}", param_hint="--html")

@@ -16,17 +16,18 @@ Arrays = Mapping[str, NDArray[Any]]
 
 # Later formats describe their own rows in each checkpoint.
 FROZEN_LAYOUTS = {1: format_1.layouts}
-# Each is given today's state with the fields copied, and the stored arrays. Those from a model's format on are run.
-STEPS: dict[int, Callable[[State, Arrays], None]] = {1: format_1.upgrade}
+# Each is given today's state with the fields copied, the stored arrays, and when they were written.
+# Those from a model's format on are run.
+STEPS: dict[int, Callable[[State, Arrays, int], None]] = {1: format_1.upgrade}
 
 
-def migrate(state: State, version: int, stored: Arrays) -> None:
+def migrate(state: State, version: int, stored: Arrays, written_at: int) -> None:
     """`stored` has the arrays whose layout differs. The others are in place."""
     for name in stored.keys() & state.arrays().keys():
         _copy_fields(stored[name], state.room_for(name)[: len(stored[name])])
     for left, step in STEPS.items():
         if left >= version:
-            step(state, stored)
+            step(state, stored, written_at)
 
 
 def _copy_fields(old: NDArray[Any], new: NDArray[Any]) -> None:

@@ -101,7 +101,7 @@ def _all(kind: Any, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), kind)
 
 
-def upgrade(state: State, old: Mapping[str, NDArray[Any]]) -> None:
+def upgrade(state: State, old: Mapping[str, NDArray[Any]], written_at: int) -> None:
     for name, rows in old.items():
         if name in state.caps and "next" in (rows.dtype.names or ()):  # it linked the freed rows
             freed = np.flatnonzero(rows["next"])
@@ -110,8 +110,12 @@ def upgrade(state: State, old: Mapping[str, NDArray[Any]]) -> None:
     _upgrade_items(state, old["folds"], old.get("traits"))
     model = state.model
     model.deleted_users.rows.extent.free = model.deleted_users.rows.extent.used - 1  # a ring no longer
-    model.clock.settled = model.unlisted.last = model.clock.latest
-    model.unlisted.first = 0
+    settled = model.clock.latest
+    if settled > written_at:  # a row from the future; the histories have the others' times, to the second
+        history = state.rows("history")
+        times = (history["time"][history["item"] > 0].astype(np.int64) - _DATE_OF_1970) * 1000
+        settled = int(times[times <= written_at].max(initial=-1000)) + 999
+    model.clock.settled, model.unlisted.first, model.unlisted.last = settled, 0, settled
 
 
 def _upgrade_users(state: State, tastes: NDArray[Any]) -> None:
