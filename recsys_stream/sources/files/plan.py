@@ -176,8 +176,9 @@ class Plan:
             )
         if found.is_unsure and entry["start"] is None:
             raise SettingsError(
-                f"{name} has no times, and {found.is_repeat.sum():,} of its rows equal those of an earlier file, which it has "
-                "not simply grown from; leave those out with --start after, or learn all with --start earliest"
+                f"{name} has no times, and {found.is_repeat.sum():,} of its rows equal those of an earlier file, "
+                "which it has not simply grown from; leave those out with --start after, or learn all with "
+                "--start earliest"
             )
         if repeats := int((found.is_repeat & ~self._is_old[own]).sum()):
             log.warning("%s has no times, so %d rows that equal earlier ones are learned as new", name, repeats)
