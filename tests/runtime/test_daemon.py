@@ -134,13 +134,14 @@ def test_bad_messages_among_good_ones_are_counted_and_dead_lettered(kafka, redis
     send(topic, [message for pair in zip(bad, good.to_pylist(), strict=True) for message in pair])
 
     status = drain(topic, redis.url, prefix, "--dead-letter-topic", letters)
-    assert (status["events_learned"], status["events_rejected"]) == (count, count)
+    rejected = [message for message in bad if message is not None]  # a tombstone is no fault
+    assert (status["events_learned"], status["events_rejected"]) == (count, len(rejected))
     assert redis_matches(redis.client, prefix, learned(good))
     consumer = KafkaConsumer(letters, bootstrap_servers=kafka.address, auto_offset_reset="earliest")
-    records = [next(consumer) for _ in bad]
+    records = [next(consumer) for _ in rejected]
     consumer.close()
-    assert [record.value for record in records] == [message or b"" for message in bad]
-    assert dict(records[7].headers)["position"].endswith(b"partition 0 offset 14")
+    assert [record.value for record in records] == rejected
+    assert dict(records[6].headers)["position"].endswith(b"partition 0 offset 14")
     assert len({dict(record.headers)["reason"] for record in records}) >= 5
 
 
