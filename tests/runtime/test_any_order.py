@@ -1,6 +1,7 @@
 """A shop's events come through files and a topic in any order, with restarts, restores and a second prefix."""
 
 import contextlib
+import gc
 import random
 import sys
 import uuid
@@ -87,6 +88,7 @@ def day_of(event):
 class TwoModels(RuleBasedStateMachine):
     def __init__(self, kafka, redis, folder):
         super().__init__()
+        gc.collect()  # the last example's models would otherwise use up the process's memory mappings
         self.redis, self.topic, self.folder = redis, kafka.create_topic(), folder / uuid.uuid4().hex
         self.folder.mkdir()
         self.prefixes, self.references = [f"{self.folder.name}{side}" for side in "ab"], [Reference(), Reference()]
