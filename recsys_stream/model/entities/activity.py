@@ -9,6 +9,7 @@ from recsys_stream.jit import step
 from recsys_stream.model.numeric.simd import Vector, exact_exp, f32, filled, load, store
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.rows import Activity
+from recsys_stream.model.storage.table import edit_beside
 
 HOURS_12, DAYS_7, DAYS_60, NEWCOMERS = range(4)  # the last counts users who had not had the item, over 7 days
 FADING = [-math.log(2) / (days * DAY_MS / 1000) for days in (0.5, 7, 60, 7)]
@@ -31,6 +32,13 @@ def count(model: Model, activity: Activity, time: int, is_repeat: bool) -> None:
     activity.counted_at, activity.last_event = now, model.counts.learned
     activity.total += 1
     activity.repeats += is_repeat
+
+
+@step
+def note_date(model: Model, row: int, date: int) -> None:
+    """Of an event on the item, or of a description."""
+    activity = edit_beside(model.activity, row)
+    activity.first_date = min(activity.first_date or date, date) or -1
 
 
 @step

@@ -10,7 +10,7 @@ from recsys_stream.events.omissions import ERASED_USER, OUTDATED
 from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, LINK
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities import eviction, fields, lifecycle
+from recsys_stream.model.entities import activity, eviction, fields, lifecycle
 from recsys_stream.model.entities.clock import date_of, time_stated
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.learning import erasure, features, links
@@ -71,6 +71,7 @@ def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: 
         return 0
     number = number or lifecycle.add_item(model, row, text)
     item, times = lifecycle.touch_item(model, number), edit_beside(model.item_times, number)
+    activity.note_date(model, number, date_of(time))
     is_news, times.stated_at = time >= times.stated_at, max(time, times.stated_at)
     if row.available != UNSTATED and time >= times.stock_at:
         item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)

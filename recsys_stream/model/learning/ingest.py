@@ -123,6 +123,7 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
             _count(model, user_row, item_row, time_of(model.clock, row.time), date, in_basket)
     history.append(model, user, item_row, date, int(example.kind), in_basket, rating, work.subject.timeline)
     history.join_audience(model, user_row, item_row)
+    activity.note_date(model, item_row, date)
     user.stamp = stamp
     if row.time == NO_TIME or row.is_ahead or row.is_undated:
         user.flags |= UNSURE_TIMES

@@ -141,6 +141,7 @@ class Activity(Record):
     repeats: F4
     last_event: I8  # the number of events learned by then
     shelf_place: I4  # its place among the ranker's recent items
+    first_date: I4  # when it was first described or seen, as `clock.date_of`; 0 until then
     audience: Annotated[I8s, AUDIENCE_WORDS]  # a Bloom filter of the users who have had it
 
 

@@ -116,6 +116,7 @@ def upgrade(state: State, old: Mapping[str, NDArray[Any]], written_at: int) -> N
         times = (history["time"][history["item"] > 0].astype(np.int64) - _DATE_OF_1970) * 1000
         settled = int(times[times <= written_at].max(initial=-1000)) + 999
     model.clock.settled, model.unlisted.first, model.unlisted.last = settled, 0, settled
+    _date_items(state, settled)
 
 
 def _upgrade_users(state: State, tastes: NDArray[Any]) -> None:
@@ -144,6 +145,15 @@ def _upgrade_items(state: State, folds: NDArray[Any], traits: NDArray[Any] | Non
     if traits is not None:
         descriptions["traits"][featured] = traits["token"][owners[featured]]
         descriptions["family"][featured] = traits["family"][owners[featured]]
+
+
+def _date_items(state: State, settled: int) -> None:
+    """Format 1 has an item's first event by the model's clock. One without any is taken to be old."""
+    items, clock = state.rows("items.rows"), state.model.clock
+    state.model.activity.extent.used = len(items)
+    activity, live = state.rows("activity"), np.flatnonzero(items["name"]["size"])
+    dates = max(settled, 0) // 1000 + _DATE_OF_1970 - (clock.now - activity["first_at"][live].astype(np.int64))
+    activity["first_date"][live] = np.where(activity["total"][live] > 0, dates, _DATE_OF_1970)
 
 
 def _describe(state: State, store: str, rows: NDArray[Any], owners: RowNumbers) -> NDArray[Any]:
