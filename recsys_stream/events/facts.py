@@ -11,18 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET
 
+from recsys_stream.events.content import packed_embedding, packed_words
 from recsys_stream.events.schema import MAX_ID_BYTES, Event
 
 MAX_FACTS = 256  # per event, where a number counts twice and each field once more
 MAX_CONTEXT_FIELDS = 8
 MAX_FIELD_BYTES = 100
 
-# A fact's role, as bits. Each has exactly one of the first three.
-TITLE, FEATURE, ATTRIBUTE = 1, 2, 4
-ROLES = TITLE | FEATURE | ATTRIBUTE
+# A fact's role, as bits. Each has exactly one of the first four.
+TITLE, FEATURE, ATTRIBUTE, EMBEDDING = 1, 2, 4, 64
+ROLES = TITLE | FEATURE | ATTRIBUTE | EMBEDDING
 LEARNED = 8
 RANGE = 16  # stands for a number's neighbourhood, and is not filtered on
 CLEARED = 32  # says that a field has no value, so that an older statement cannot give it one
+PACKED = 128  # its text is the role and then bytes: the hashes of a title's words, or an embedding
 EVERY_FIELD = 0
 
 FACT = np.dtype(
@@ -58,13 +60,20 @@ def value_key(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little", signed=True)
 
 
-def description(event: Event) -> list[Fact]:
+def description(event: Event, of_item: bool) -> list[Fact]:
     """Of an `item` or `user` event. Raises ValueError."""
     facts = []
     if event.title is not UNSET:
         facts += [
             Fact(b"", TITLE, EVERY_FIELD),
             _cleared(TITLE) if event.title is None else _fact(TITLE, "", event.title),
+        ]
+        if event.title is not None and of_item:
+            facts.append(_packed(TITLE, packed_words(value_text(event.title))))
+    if event.embedding is not UNSET and of_item:
+        facts += [
+            Fact(b"", EMBEDDING, EVERY_FIELD),
+            _cleared(EMBEDDING) if event.embedding is None else _packed(EMBEDDING, packed_embedding(event.embedding)),
         ]
     for role, name, fields in ((FEATURE, "features", event.features), (ATTRIBUTE, "attributes", event.attributes)):
         if fields is None:
@@ -74,7 +83,7 @@ def description(event: Event) -> list[Fact]:
                 raise ValueError(f"{name} must map names to values")
             for field, values in fields.items():
                 facts += (_single if _is_small(values) else _field)(role, field, values)
-                if len(facts) > MAX_FACTS and sum(not fact.role & CLEARED for fact in facts) > MAX_FACTS:
+                if len(facts) > MAX_FACTS and sum(not fact.role & (CLEARED | PACKED) for fact in facts) > MAX_FACTS:
                     raise ValueError(f"it has more than {MAX_FACTS} names and values")
     return facts
 
@@ -139,6 +148,10 @@ def _cleared(role: int, field: str = "") -> Fact:
     return Fact(
         bytes([role | CLEARED]) + f"{field}\0".encode(), role | CLEARED, field_key(field) if field else EVERY_FIELD
     )
+
+
+def _packed(role: int, content: bytes) -> Fact:
+    return Fact(bytes([role | PACKED]) + content, role | PACKED, field_key(""))
 
 
 def _fact(role: int, field: str, value: object) -> Fact:

@@ -243,7 +243,7 @@ def _gather_facts(events: list[Event], kinds: bytes, rows: Rows, notes: dict[int
             key = row
         if key not in gathered:
             try:
-                found = description(event) if kind in (ITEM, USER) else context_facts(event.context)
+                found = description(event, kind == ITEM) if kind in (ITEM, USER) else context_facts(event.context)
             except ValueError as fault:
                 found, notes[row] = [], str(fault)
             if event.items and kind in (ITEM, USER) and len(event.items) * len(found) > MAX_BASKET_ITEMS:

@@ -55,6 +55,7 @@ class Event(msgspec.Struct, gc=False):
     title: Any = msgspec.UNSET
     features: Any = msgspec.UNSET
     attributes: Any = msgspec.UNSET
+    embedding: Any = msgspec.UNSET
 
 
 def type_codes(custom_types: Iterable[str]) -> dict[str, int]:

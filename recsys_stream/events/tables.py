@@ -16,7 +16,7 @@ from recsys_stream.events.times import stamps_of, uniform_stamps
 
 COLUMNS = Event.__struct_fields__
 _ID_COLUMNS = ("user", "item", "id")
-_NESTED_COLUMNS = {"items", "alias", "context", "title", "features", "attributes"}
+_NESTED_COLUMNS = {"items", "alias", "context", "title", "features", "attributes", "embedding"}
 
 
 def check_columns(names: list[str], subject: str) -> None:

@@ -20,7 +20,7 @@ from recsys_stream.model.learning import ingest
 from recsys_stream.model.learning.profile import FIRST_BLEND
 from recsys_stream.model.learning.workspace import Workspace, workspace_caps
 from recsys_stream.model.numeric.top_k import Floats
-from recsys_stream.model.ranker.signals import PRIOR
+from recsys_stream.model.ranker.signals import CART_PRIOR, PRIOR
 from recsys_stream.model.records import Variant
 from recsys_stream.model.serving import sketch
 from recsys_stream.model.serving.workspace import ModelReader
@@ -72,6 +72,7 @@ class Engine:
         compiled.weights[[DISLIKE, LOW_RATING]] = -settings.weights["dislike"]
         compiled.fading[:], compiled.skips_repeats[NEWCOMERS], compiled.is_logged[LOGGED] = FADING, 1, 1
         compiled.prior[list(PRIOR)] = list(PRIOR.values())
+        compiled.cart_prior[list(CART_PRIOR)] = list(CART_PRIOR.values())
         compiled.objective = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):
             setattr(compiled, name, parse_seconds(getattr(settings, name), name))
@@ -79,6 +80,8 @@ class Engine:
             setattr(compiled, name, getattr(settings, name))
         for name, value in settings.tuning().items():
             setattr(compiled, name, value)
+        import tuning
+        tuning.apply(compiled)
 
     def learn(self, batch: Batch, rehearsal: bool = False) -> None:
         """A rehearsal trains on events that were learned before, and counts nothing."""

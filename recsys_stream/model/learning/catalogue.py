@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from recsys_stream.events.batch import UNAVAILABLE as SAYS_UNAVAILABLE
 from recsys_stream.events.batch import UNSTATED, Row, Rows
-from recsys_stream.events.facts import CLEARED, TITLE
+from recsys_stream.events.facts import CLEARED, EMBEDDING, TITLE
 from recsys_stream.events.hashing import Bytes
 from recsys_stream.events.omissions import ERASED_USER, OUTDATED
 from recsys_stream.events.schema import DELETE_ITEM, DELETE_USER, ITEM, LINK
@@ -13,7 +13,7 @@ from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import activity, eviction, fields, lifecycle
 from recsys_stream.model.entities.clock import date_of, time_stated
 from recsys_stream.model.entities.fields import Parts
-from recsys_stream.model.learning import erasure, features, links
+from recsys_stream.model.learning import content, erasure, features, links
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.simd import load, store
 from recsys_stream.model.ranker import traits
@@ -35,7 +35,12 @@ Described = TypeVar("Described", bound=Description)
 UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
 
 
-_assign_traits = by_objective(traits.assign)
+@step
+def _place_by_content(model: Model, work: Workspace, number: int, is_first: bool) -> None:
+    content.after_description(model, work.fitting, number, is_first)
+
+
+_assign_traits, _place = by_objective(traits.assign), by_objective(_place_by_content)
 
 
 @step
@@ -77,15 +82,18 @@ def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: 
         item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)
         is_news, times.stock_at = True, time
     if len(stated):
+        is_first = not item.description
         _description(model.item_facts, item, number)
         stamp = fields.stamp_of(row, time)
         is_news |= fields.describe(model, model.item_facts, int(item.description), stated, text, stamp, work.merge)
         for fact in stated:
-            if fact.size and not fact.role & (TITLE | CLEARED):
+            if fact.size and not fact.role & (TITLE | EMBEDDING | CLEARED):
                 item.flags &= ~DESCRIPTION_LOST
         _take_up_description(model, work, number)
         for place in range(work.merge.sharers):
             _take_up_features(model, int(work.merge.sharer[place]), work.item_parts)
+            _place(model, work, int(work.merge.sharer[place]), False)
+        _place(model, work, number, is_first)
     if not is_news:
         lifecycle.ignore(model, OUTDATED)
     return number if item.description else 0
@@ -114,10 +122,9 @@ def _take_up_features(model: Model, number: int, parts: Parts) -> None:
     item = edit(model.items.rows, number)
     fields.gather_parts(model.item_facts, int(item.description), parts)
     had_features, has_features = item.flags & HAS_FEATURES, parts.length > 0
-    if has_features and not had_features and not item.squares and model.settings.objective == SOFTMAX:
-        store(item.vector, load(item.vector) * UNTRAINED_SHARE)
     if has_features or had_features:
-        features.refold(model, number, parts)
+        if model.settings.tune[20] or model.settings.objective != SOFTMAX:
+            features.refold(model, number, parts)
         _assign_traits(model, number)
     item.flags = item.flags & ~HAS_FEATURES | (HAS_FEATURES if has_features else 0)
 

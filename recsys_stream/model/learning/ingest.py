@@ -12,7 +12,7 @@ from recsys_stream.model.entities import activity, contexts, eviction, history, 
 from recsys_stream.model.entities.clock import DAY, advance, date_of, note_arrival, time_of
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs
-from recsys_stream.model.learning import catalogue, features, objective, prefetch, replay
+from recsys_stream.model.learning import catalogue, objective, prefetch, replay
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import recent_keys, registry
 from recsys_stream.model.storage.layout import Model
@@ -135,7 +135,7 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
     model.counts.learned += 1
 
     replay.replay_due(model, work)
-    features.refold_next(model, work.item_parts)
+    objective.after_event(model, work)
     retirement.retire_idle(model)
     work.must_compact = eviction.after_interaction(model)
 

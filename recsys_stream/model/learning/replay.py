@@ -5,9 +5,12 @@ from recsys_stream.model.entities.clock import draw_share
 from recsys_stream.model.learning import objective
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import registry
-from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.layout import Model, by_objective
+from recsys_stream.model.entities import baskets
 from recsys_stream.model.storage.rows import CONTEXT_ITEMS, REMEMBERED, Example, User
 from recsys_stream.model.storage.table import at, clear, edit, prefetch, prefetch_to_edit
+
+_hand_over_baskets = by_objective(baskets.hand_over)
 
 
 @step
@@ -49,7 +52,8 @@ def replay_due(model: Model, work: Workspace) -> None:
 
 @routine
 def hand_over(model: Model, user: int, heir: int) -> None:
-    """Make a user's examples another's, or erase them if `heir` is 0."""
+    """Make a user's examples and baskets another's, or erase them if `heir` is 0."""
+    _hand_over_baskets(model, user, heir)
     if not at(model.users.rows, user).flags & REMEMBERED:
         return
     stored = registry.reference(model.users, user)

@@ -8,13 +8,13 @@ Items have length 1, and serve both as targets and as context.
 """
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities import history
+from recsys_stream.model.entities import baskets, history
 from recsys_stream.model.entities.clock import DAY, draw_below, draw_share
 from recsys_stream.model.entities.fields import Parts, description_of, gather_parts
 from recsys_stream.model.entities.history import TIMELINE_EVENTS, Timeline
 from recsys_stream.model.entities.popularity import APPEAL_WEIGHT
 from recsys_stream.model.entities.subject import gather_user_parts, has_features
-from recsys_stream.model.learning import features, negatives, profile
+from recsys_stream.model.learning import content, features, negatives, profile
 from recsys_stream.model.learning.negatives import DRAWN_NEGATIVES
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.sgd import step_bias, stepped
@@ -38,6 +38,7 @@ VISITOR, CUSTOMER = (9.0, 2.0, 0.6), (3.5, 0.0, 0.85)
 
 DENSE_BLEND_STEPS, THIN_BLEND_EVERY = 2000, 8
 SMALL_BASKET, THIN_PAIRS_EVERY = 4, 4  # the pairs in a large basket say little, and cost the most
+LARGEST_CART = 10
 DAILY_EVENTS = 500  # past this, a user's say in what is shared fades quickly
 MOST_REPEATS = 4  # of an item among a user's last 8 events, that still add to its popularity
 
@@ -60,6 +61,8 @@ def observe(model: Model, work: Workspace, user: User, example: Example, date: i
     subject = work.subject
     if not in_basket and training.note_basket(model, user, example.user, date, subject.context_parts.length > 0):
         _open_example(model, work, user, example.user, date)
+    if in_basket and model.counts.learned >= model.cart_ranker.next_example:
+        _offer_cart(model, work, user, example.user, date)
     training.label_example(model, example)
     timeline = history.begin(subject.timeline)
     steps = model.blend.steps[profile.length_bucket(user.events)]
@@ -67,6 +70,8 @@ def observe(model: Model, work: Workspace, user: User, example: Example, date: i
     # A request comes before its basket, so most of a basket's items are learned from what came before it.
     skips_basket = in_basket and draw_below(model, 4)
     history.read_history(model, user, timeline, profile.WIDE_EVENTS if trains_blend else CONTEXT_ITEMS)
+    if in_basket:
+        baskets.extend(model, example.user, timeline, target, date)
     paired = work.paired
     repeats = paired.length = 0
     for place in range(min(timeline.length, CONTEXT_ITEMS)):
@@ -106,11 +111,31 @@ def observe(model: Model, work: Workspace, user: User, example: Example, date: i
 def _open_example(model: Model, work: Workspace, user: User, reference: int, date: int) -> None:
     """Show the ranker what a request would have seen just before this basket."""
     subject = work.subject
-    training.close_example(model, work.trainer)
+    training.close_example(model, work.trainer, False)
     history.read_history(model, user, history.begin(subject.timeline), READ_EVENTS)
     gather_user_parts(model, user, subject.user_parts)
     profile.write_query(model, subject)
-    training.open_example(model, work.trainer.candidates, subject, reference, date)
+    training.open_example(model, work.trainer.candidates, subject, reference, date, 0)
+
+
+@routine
+def _offer_cart(model: Model, work: Workspace, user: User, reference: int, date: int) -> None:
+    """Perhaps show the cart ranker a request with the basket so far as its cart."""
+    subject, size = work.subject, 1
+    timeline = history.begin(subject.timeline)
+    history.read_history(model, user, timeline, LARGEST_CART + 1)
+    while size <= timeline.length and timeline.in_basket[size - 1]:
+        size += 1
+    if size > min(LARGEST_CART, timeline.length) or draw_share(model) > model.settings.tune[5]:
+        return
+    training.close_example(model, work.trainer, True)
+    if draw_share(model) < model.settings.tune[7]:
+        timeline.length, timeline.events, timeline.taste, subject.user_parts.length = size, size, 0, 0
+    else:
+        history.read_history(model, user, history.begin(timeline), READ_EVENTS)
+        gather_user_parts(model, user, subject.user_parts)
+    profile.write_query(model, subject)
+    training.open_example(model, work.trainer.candidates, subject, reference, date, size)
 
 
 @routine
@@ -169,12 +194,14 @@ def train(model: Model, work: Workspace, example: Example, moves_user: bool) -> 
     subject, target = work.subject, example.target & 0xFFFFFFFF
     user = at(model.users.rows, registry.resolve(model.users, example.user))
     is_regular = user.events >= TASTE_FROM_EVENTS and user.taste
-    scale, margin, decay = CUSTOMER if is_regular else VISITOR
+    scale, margin, decay = CUSTOMER if is_regular else (model.settings.tune[30] + 0.0, model.settings.tune[31] + 0.0, model.settings.tune[32] + 0.0)
     gather_user_parts(model, user, subject.user_parts)
     is_described = has_features(subject)
+    is_placed = at(model.items.rows, target).description and content.guide(model, work.fitting, target)
     if not example.context[0] and not is_described:
         return
-    features.refold_if_featured(model, target, work.item_parts)
+    if model.settings.tune[20]:
+        features.refold_if_featured(model, target, work.item_parts)
 
     recent, fading = filled(subject.query.vector, 0), 1.0
     for stored in example.context:
@@ -187,11 +214,11 @@ def train(model: Model, work: Workspace, example: Example, moves_user: bool) -> 
         query += features.user_side(model, subject)[0]
 
     item = edit(model.items.rows, target)
-    if not item.squares and not item.flags & HAS_FEATURES:
-        store(item.vector, unit(load(item.vector) + recent * FIRST_CONTEXT_WEIGHT))
+    if not item.squares and not (is_placed and model.settings.tune[21]):
+        store(item.vector, unit(load(item.vector) + recent * model.settings.tune[34]))
     error = _contrast(model, work, query, target, margin, model.settings.weights[example.kind])
 
-    gradient = (error - recent * dot(error, recent)) * (CONTEXT_GAIN * scale * shrink)
+    gradient = (error - recent * dot(error, recent)) * (model.settings.tune[35] * scale * shrink)
     for place in range(MOVED_CONTEXT):
         row = registry.resolve(model.items, example.context[place])
         if row:
@@ -219,7 +246,7 @@ def _contrast(model: Model, work: Workspace, query: Vector, target: int, margin:
             error -= load(at(model.items.rows, row).vector) * share
             _move_item(model, row, query * -share)
     _move_item(model, target, query * slope)
-    if model.item_facts.parts.extent.live and not draw_below(model, FEATURES_EVERY):
+    if model.settings.tune[20] and model.item_facts.parts.extent.live and not draw_below(model, FEATURES_EVERY):
         # One negative stands for all, since features are shared and so get steps enough.
         _move_features(model, work.item_parts, query, target, slope)
         _move_features(model, work.item_parts, query, work.sampler.drawn[draw_below(model, DRAWN_NEGATIVES)], -slope)
@@ -229,7 +256,7 @@ def _contrast(model: Model, work: Workspace, query: Vector, target: int, margin:
 @step
 def _move_item(model: Model, row: int, gradient: Vector) -> None:
     item = edit(model.items.rows, row)
-    store(item.vector, unit(stepped(item, gradient, ITEM_STEP)))
+    store(item.vector, unit(stepped(item, gradient, model.settings.tune[33])))
 
 
 @routine

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from recsys_stream.model.entities.fields import Merge, Parts
 from recsys_stream.model.entities.subject import Subject
+from recsys_stream.model.learning.content import Fitting
 from recsys_stream.model.learning.negatives import Sampler
 from recsys_stream.model.learning.prefetch import FORESEEN_EVENTS, Guess
-from recsys_stream.model.ranker.tallies import MOST_TALLIES
+from recsys_stream.model.ranker.tallies import candidate_caps
 from recsys_stream.model.ranker.training import Trainer
 from recsys_stream.model.records import SOFTMAX_ONLY, Flag, Record
 from recsys_stream.model.storage.rows import Example
@@ -20,10 +21,11 @@ class Workspace(Record):
     paired: Annotated[Parts, SOFTMAX_ONLY]
     sampler: Sampler
     trainer: Annotated[Trainer, SOFTMAX_ONLY]
+    fitting: Annotated[Fitting, SOFTMAX_ONLY]
     merge: Merge
     guesses: Table[Guess]
     must_compact: Flag  # a kernel has stopped for that
 
 
 def workspace_caps(items: int) -> dict[str, int]:
-    return {"guesses": FORESEEN_EVENTS, "trainer.candidates.tallies": MOST_TALLIES, "trainer.candidates.places": items}
+    return {"guesses": FORESEEN_EVENTS, **candidate_caps("trainer.candidates", items)}

@@ -13,12 +13,13 @@ from recsys_stream.model.entities.subject import Subject
 from recsys_stream.model.numeric.quantize import LANES
 from recsys_stream.model.numeric.simd import f32, filled, lane_of, load, store_row, unit
 from recsys_stream.model.numeric.top_k import keep_best
-from recsys_stream.model.ranker import neighbours, recent_items, traits
-from recsys_stream.model.ranker.tallies import HISTORY, LAST, SECOND, TASTE, Candidates, Tally, open_tally, tally_of
+from recsys_stream.model.ranker import carts, neighbours, recent_items, traits
+from recsys_stream.model.ranker.tallies import HISTORY, LAST, NEAREST_OF, SECOND, TASTE, Candidates, Tally, open_tally, tally_of
 from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import (
+    MOST_FROM_BASKETS,
     MOST_NEIGHBOURS,
     MOST_OWN,
     MOST_RECENT_ITEMS,
@@ -39,6 +40,7 @@ SMOOTHING = 3  # events, added to an item's own when its neighbours' weights bec
 def tally_all(model: Model, subject: Subject, found: Candidates, date: int, now: int) -> None:
     """At a time given both as a date and by the model's clock."""
     found.serial, found.tallies.extent.used, found.now = next_serial(found.serial), 1, now
+    found.cart.size = 0
     _tally_history(model, found, subject.timeline, date)
     _tally_neighbours(model, found)
     recent_items.score(model, subject.query, found)
@@ -95,6 +97,10 @@ def _tally_history(model: Model, found: Candidates, timeline: Timeline, date: in
         if tally.basket:
             second, last = last, load(at(model.items.rows, tally.item).vector)
             history += last * np.sqrt(tally.own[signal.LAST_10_BASKETS])
+    for number in range(NEAREST_OF):
+        tally = at(found.tallies, number + 1 if number < found.own_items else 0)
+        store_row(found.newest, number, load(at(model.items.rows, tally.item if tally.basket else 0).vector))
+        found.newest_row[number] = tally.item
     store_row(found.directions, LAST, last)
     store_row(found.directions, SECOND, second)
     store_row(found.directions, HISTORY, unit(history))
@@ -115,21 +121,14 @@ def _tally_neighbours(model: Model, found: Candidates) -> None:
     for number in range(1, min(found.own_items, SOURCES) + 1):
         source = at(found.tallies, number)
         others, weights, generations = neighbours.slots_of(model, source.item)
-        per_event = 1 / (at(model.activity, source.item).total + SMOOTHING)
-        near = f32(1 / (0.5 + 0.5 * number) if number <= NEAR_SOURCES else 0)
-        share, wide = (
-            f32(50 * near * per_event),
-            f32(15 * np.sqrt(source.own[signal.LAST_10_BASKETS]) * per_event),
-        )
+        shares = _shares_of(model, found, source)
+        share = shares[0]
         for slot in range(len(others) if source.basket else 0):
             if not others[slot]:
                 break
             tally = open_tally(model, found, others[slot], generations[slot])
             weight = weights[slot] if tally.generation == generations[slot] else f32(0)
-            tally.co[SHARE] += weight * share
-            tally.co[COUNT] += weight * near
-            tally.co[WIDE] += weight * wide
-            tally.co[OF_LAST] += weight * share * (number == 1)
+            _add_neighbour(tally, shares, weight)
             if weight * share > tally.from_source:
                 tally.source, tally.from_source = source.item, weight * share
 
@@ -149,6 +148,39 @@ def _tally_neighbours(model: Model, found: Candidates) -> None:
             tally.co[TWICE_REMOVED] += weights[slot] * share * (tally.generation == generations[slot])
 
 
+@routine
+def pair_unlearned(model: Model, found: Candidates, timeline: Timeline, unlearned: int) -> None:
+    """Make the timeline's first items neighbours of those before them, as learning would have."""
+    for place in range(unlearned):
+        later, weight = tally_of(found, timeline.item[place]), 1.0
+        for before in range(place + 1, min(place + 1 + neighbours.PAIRED_ITEMS, timeline.length)):
+            earlier = tally_of(found, timeline.item[before])
+            if earlier.item == later.item and before == place + 1:
+                break
+            if earlier.basket and later.basket and earlier.item != later.item:
+                _add_neighbour(later, _shares_of(model, found, earlier), weight)
+                _add_neighbour(earlier, _shares_of(model, found, later), weight * neighbours.BACKWARD_SHARE)
+                weight *= neighbours.FADING_PER_ITEM
+
+
+@step
+def _shares_of(model: Model, found: Candidates, source: Tally) -> tuple[float, float, float, float]:
+    """What a weight of 1 among the neighbours of a user's item adds to SHARE, COUNT, WIDE and OF_LAST."""
+    number = at(found.places, source.item).place
+    per_event = 1 / (at(model.activity, source.item).total + source.unlearned + SMOOTHING)
+    near = f32(1 / (0.5 + 0.5 * number) if number <= NEAR_SOURCES else 0)
+    share, wide = f32(50 * near * per_event), f32(15 * np.sqrt(source.own[signal.LAST_10_BASKETS]) * per_event)
+    return share, near, wide, f32(share * (number == 1))
+
+
+@step
+def _add_neighbour(tally: Tally, shares: tuple[float, float, float, float], weight: float) -> None:
+    tally.co[SHARE] += weight * shares[0]
+    tally.co[COUNT] += weight * shares[1]
+    tally.co[WIDE] += weight * shares[2]
+    tally.co[OF_LAST] += weight * shares[3]
+
+
 @step
 def _is_current(model: Model, tally: Tally) -> bool:
     return bool(at(model.items.rows, tally.item).generation == tally.generation)
@@ -157,8 +189,11 @@ def _is_current(model: Model, tally: Tally) -> bool:
 @routine
 def choose(model: Model, found: Candidates, rules: Eligibility | None) -> int:
     """Put the candidates' rows in `found.rows`, and return how many there are. A lesson has no `rules`."""
-    count = _choose_best(model, found, rules, 0, MOST_OWN, 1, found.own_items + 1)
+    own = MOST_OWN - MOST_FROM_BASKETS * (found.cart.size > 0)
+    count = _choose_best(model, found, rules, 0, own, 1 + found.cart.distinct * (found.cart.size > 0), found.own_items + 1)
     count = _choose_best(model, found, rules, count, MOST_NEIGHBOURS, found.own_items + 1, found.tallies.extent.used)
+    if found.cart.size:
+        count = _choose_companions(model, found, rules, count)
     end = count + MOST_RECENT_ITEMS
     for number in range(RECENT_BLOCKS):
         for lane in range(LANES):
@@ -169,6 +204,30 @@ def choose(model: Model, found: Candidates, rules: Eligibility | None) -> int:
                     found.rows[count] = row
                     count += 1
     return count
+
+
+@step
+def _choose_companions(model: Model, found: Candidates, rules: Eligibility | None, start: int) -> int:
+    cart, count = found.cart, 0
+    rows, scores = found.rows[start : start + MOST_FROM_BASKETS], found.scores[start : start + MOST_FROM_BASKETS]
+    for slot in cart.companion_slots[: cart.companions]:
+        companion = at(cart.slots, slot)
+        row, merit = companion.item, companion.weights[carts.OF_SMALL] + companion.weights[carts.OF_RECENT]
+        if count < len(rows) or merit > scores[0]:
+            tally = tally_of(found, row)
+            is_left = not (tally.is_chosen or tally.is_disliked or _is_in_cart(found, row))
+            if is_left and at(model.items.rows, row).generation == companion.generation and _allows(model, rules, row):
+                count = keep_best(rows, scores, count, row, merit)
+    for row in rows[:count]:
+        open_tally(model, found, row, at(model.items.rows, row).generation).is_chosen = True
+        prefetch(model.activity, row)
+    return start + count
+
+
+@step
+def _is_in_cart(found: Candidates, row: int) -> bool:
+    mark = at(found.places, row)
+    return bool(mark.serial == found.serial and mark.place <= found.cart.distinct)
 
 
 @step

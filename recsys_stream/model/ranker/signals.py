@@ -1,13 +1,15 @@
 """One candidate's signals."""
 
+import numpy as np
+
 from recsys_stream.jit import step
 from recsys_stream.model.entities.activity import DAYS_7, counts_at
 from recsys_stream.model.entities.clock import DAY
 from recsys_stream.model.entities.popularity import appeal
 from recsys_stream.model.entities.subject import Query
 from recsys_stream.model.numeric.simd import dot, f32, lane_of, load, load_row, log, maximum, store
-from recsys_stream.model.ranker import traits
-from recsys_stream.model.ranker.tallies import HISTORY, LAST, SECOND, TASTE, Candidates, tally_of
+from recsys_stream.model.ranker import carts, traits
+from recsys_stream.model.ranker.tallies import HISTORY, LAST, NEAREST_OF, SECOND, TASTE, Candidates, tally_of
 from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import Candidate
@@ -16,10 +18,11 @@ from recsys_stream.model.storage.table import at
 
 # Until the network has learned, these weights alone make the order. It learns what to add to them.
 PRIOR = {signal.FACTOR_SCORE: 2.0, signal.CO_SHARE: 0.3, signal.LAST_90_DAYS: 0.5, signal.IS_OWN: 1.0}
+CART_PRIOR = {signal.FACTOR_SCORE: 0.8, signal.CO_SHARE: 0.2, signal.RECENT_BASKET_SHARE: 0.15, signal.BASKET_COSINE: 0.45, signal.BASKET_OVERLAP: 0.1, signal.COUNT_12_HOURS: 0.15, signal.NEWCOMERS_7_DAYS: 0.15, signal.HOURS_SINCE: -0.12, signal.LIKE_NEAREST: 0.4, signal.LIKE_HISTORY: 0.4, signal.LIKE_TASTE: 0.5}
 
 
 @step
-def gather(model: Model, query: Query, found: Candidates, row: int, out: Candidate) -> None:
+def gather(model: Model, query: Query, found: Candidates, row: int, out: Candidate, for_cart: bool) -> None:
     """As they are, before `settle`."""
     signals = out.signals
     item, activity, tally = at(model.items.rows, row), at(model.activity, row), tally_of(found, row)
@@ -37,7 +40,7 @@ def gather(model: Model, query: Query, found: Candidates, row: int, out: Candida
     for place in range(len(activity.counts)):
         signals[signal.COUNT_12_HOURS + place] = lane_of(counts, place)
     expected_share = (lane_of(counts, DAYS_7) + f32(0.1)) * found.shop_pace
-    missed = 0 if tally.unlearned else model.counts.learned - activity.last_event
+    missed = 0 if tally.unlearned else (model.counts.learned - activity.last_event) & 0xFFFFFFFF
     signals[signal.MISSED_EVENTS] = f32(missed) * expected_share
     signals[signal.COUNT_EVER] = activity.total + tally.unlearned
     signals[signal.AGE_DAYS] = f32(found.now - activity.first_at) / f32(DAY) if activity.total else 0
@@ -50,8 +53,15 @@ def gather(model: Model, query: Query, found: Candidates, row: int, out: Candida
     signals[signal.LIKE_SECOND] = 2 * dot(load_row(found.directions, SECOND), vector)
     signals[signal.LIKE_HISTORY] = 2 * dot(load_row(found.directions, HISTORY), vector)
     signals[signal.LIKE_TASTE] = 2 * dot(load_row(found.directions, TASTE), vector)
+    nearest = f32(0)
+    for place in range(NEAREST_OF):
+        nearest = max(nearest, dot(load_row(found.newest, place), vector) * f32(found.newest_row[place] != row))
+    signals[signal.LIKE_NEAREST] = 2 * nearest
+    signals[signal.CO_COSINE] = model.settings.tune[41] * signals[signal.CO_SHARE] / np.sqrt(signals[signal.COUNT_EVER] + 2)
     if item.flags & HAS_FEATURES:
         traits.gather(model, found, row, tally, signals)
+    if for_cart:
+        carts.gather(model, found, row, signals)
 
 
 @step

@@ -4,12 +4,13 @@ from typing import Annotated
 
 from recsys_stream.jit import step
 from recsys_stream.model.numeric.quantize import LANES, Coded
-from recsys_stream.model.records import F4, I4, I8, F4s, Flag, I8s, Record, width
+from recsys_stream.model.records import F4, I4, I8, F4s, Flag, I4s, I8s, Record, width
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import (
     CO_SHARE,
     COUNT_12_HOURS,
     MOST_CANDIDATES,
+    MOST_FROM_BASKETS,
     MOST_RECENT_ITEMS,
     NEIGHBOUR_SLOTS,
     READ_EVENTS,
@@ -21,8 +22,10 @@ from recsys_stream.model.storage.ranker_records import (
 from recsys_stream.model.storage.table import Table, at, clear
 
 LAST, SECOND, HISTORY, TASTE = range(4)
+NEAREST_OF = 6
 TRAIT_TALLIES = 8192  # values beyond so many share a tally
-MOST_TALLIES = READ_EVENTS + (SOURCES + SECOND_SOURCES) * NEIGHBOUR_SLOTS + MOST_RECENT_ITEMS + 1
+MOST_TALLIES = READ_EVENTS + (SOURCES + SECOND_SOURCES) * NEIGHBOUR_SLOTS + MOST_RECENT_ITEMS + MOST_FROM_BASKETS + 1
+CART_ITEMS, MATCHED_BASKETS, MOST_COMPANIONS, COMPANION_SLOTS = 16, 2048, 1 << 15, 1 << 16
 
 
 class Tally(Record):
@@ -51,21 +54,57 @@ class TraitTastes(Record):
     family: Annotated[F4s, TRAIT_TALLIES, 2]
 
 
+class Companion(Record):
+    """An item that has shared baskets with a cart's."""
+
+    weights: Annotated[F4s, 8]
+    item: I4
+    generation: I4
+    serial: I4
+
+
+class Cart(Record):
+    size: I8  # 0 if the list is not for a cart
+    distinct: I8  # its items have the first so many tallies
+    serial: I4
+    # One item's baskets.
+    of_item: Annotated[I4s, MATCHED_BASKETS]
+    smallness: Annotated[F4s, MATCHED_BASKETS]
+    recency: Annotated[F4s, MATCHED_BASKETS]
+    # Those of all, and a hash table of their places.
+    matches: I8
+    matched: Annotated[I4s, MATCHED_BASKETS]
+    weights: Annotated[F4s, MATCHED_BASKETS, 8]
+    match_places: Annotated[I4s, 4 * MATCHED_BASKETS]
+    match_serials: Annotated[I4s, 4 * MATCHED_BASKETS]
+    # Their items, in a hash table whose last row stays blank.
+    companions: I8
+    companion_slots: Annotated[I4s, MOST_COMPANIONS]
+    slots: Table[Companion]
+
+
 class Candidates(Record):
     tallies: Table[Tally]
     places: Table[TallyPlace]  # one per item
     serial: I4
     directions: Annotated[F4s, TASTE + 1, width]
+    newest: Annotated[F4s, NEAREST_OF, width]  # the vectors of the user's newest items
+    newest_row: Annotated[I4s, NEAREST_OF]
     shared: Annotated[F4s, SIGNALS]  # the signals that are the same for every item
     coded: Coded
     recent_scores: Annotated[F4s, RECENT_BLOCKS, LANES]
     tastes: TraitTastes
+    cart: Cart
     rows: Annotated[I8s, MOST_CANDIDATES]
     scores: Annotated[F4s, MOST_CANDIDATES]
     own_items: I8
     now: I8  # by the model's clock
     usual_score: F4
     shop_pace: F4
+
+
+def candidate_caps(path: str, items: int) -> dict[str, int]:
+    return {f"{path}.tallies": MOST_TALLIES, f"{path}.places": items, f"{path}.cart.slots": COMPANION_SLOTS + 1}
 
 
 @step

@@ -7,18 +7,18 @@ label it as they come, and it becomes a lesson when the next example opens.
 import numpy as np
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities import history
+from recsys_stream.model.entities import baskets, history
 from recsys_stream.model.entities.clock import draw_below, draw_share
 from recsys_stream.model.entities.subject import Subject
 from recsys_stream.model.numeric.simd import f32, filled, first_lane_of, load, maximum, store, store_row
-from recsys_stream.model.ranker import candidates, network, seasons, signals
+from recsys_stream.model.ranker import candidates, carts, network, seasons, signals
 from recsys_stream.model.ranker.network import Backward, Scorer
 from recsys_stream.model.ranker.tallies import Candidates
 from recsys_stream.model.records import Record
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.ranker_records import LESSON_CANDIDATES, Lesson
+from recsys_stream.model.storage.ranker_records import IS_OWN, LESSON_CANDIDATES, Candidate, Lesson, Ranker
 from recsys_stream.model.storage.rows import Example, User
-from recsys_stream.model.storage.table import at, edit, edit_beside, next_in_ring
+from recsys_stream.model.storage.table import SavedTable, at, edit, edit_beside, next_in_ring
 
 # An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
@@ -40,8 +40,9 @@ class Trainer(Record):
 def note_basket(model: Model, user: User, reference: int, date: int, has_context: bool) -> bool:
     """Call before a basket's first event is learned. Returns whether an example is due."""
     ranker = model.ranker
-    if ranker.open_user == reference:
-        ranker.open_user = 0  # that basket is over
+    for each in (ranker, model.cart_ranker):
+        if each.open_user == reference:
+            each.open_user = 0  # that basket is over
     if user.events:
         ranker.gaps += 1
         log_gap = np.log(f32(max(date - history.latest_date(model, user), 1)))
@@ -51,52 +52,63 @@ def note_basket(model: Model, user: User, reference: int, date: int, has_context
 
 @step
 def label_example(model: Model, example: Example) -> None:
-    ranker = model.ranker
-    if ranker.open_user == example.user:
-        place = first_lane_of(ranker.open_item, example.target & 0xFFFFFFFF)
-        if place < ranker.open_size:  # repeats within a basket add up as squares
-            ranker.open_label[place] = np.hypot(ranker.open_label[place], model.settings.weights[example.kind])
+    for ranker in (model.ranker, model.cart_ranker):
+        if ranker.open_user == example.user:
+            place = first_lane_of(ranker.open_item, example.target & 0xFFFFFFFF)
+            if place < ranker.open_size:  # repeats within a basket add up as squares
+                ranker.open_label[place] = np.hypot(ranker.open_label[place], model.settings.weights[example.kind])
 
 
 @routine
-def open_example(model: Model, found: Candidates, subject: Subject, reference: int, date: int) -> None:
-    ranker, learned, is_visit = model.ranker, model.counts.learned, subject.timeline.events < seasons.VISIT_EVENTS
-    gap = min(np.sqrt(learned) / DENSITY, LONGEST_GAP) * (VISIT_GAPS if is_visit else 1)
+def open_example(model: Model, found: Candidates, subject: Subject, reference: int, date: int, cart: int) -> None:
+    """For the cart ranker, the timeline starts with `cart` items of the basket."""
+    ranker, learned, timeline = network.ranker_for(model, cart > 0), model.counts.learned, subject.timeline
+    gaps = model.settings.tune[2] if cart else model.settings.tune[25] if timeline.events < seasons.VISIT_EVENTS else 1
+    gap = min(np.sqrt(learned) / DENSITY, LONGEST_GAP) * gaps
     ranker.next_example = max(ranker.next_example + gap, learned - MOST_OWED)
     candidates.tally_all(model, subject, found, date, model.clock.now)
+    if cart:
+        carts.tally(model, found, timeline, cart, date, baskets.open_basket(model, reference, timeline))
     ranker.open_user, ranker.open_size = reference, candidates.choose(model, found, None)
     for place in range(ranker.open_size):
         ranker.open_item[place], ranker.open_label[place] = found.rows[place], 0
-        signals.gather(model, subject.query, found, found.rows[place], edit_beside(model.open_signals, place + 1))
+        signals.gather(model, subject.query, found, found.rows[place], edit_beside(_open_signals(model, cart > 0), place + 1), cart > 0)
 
 
 @routine
-def close_example(model: Model, trainer: Trainer) -> None:
-    ranker, positives = model.ranker, 0
+def close_example(model: Model, trainer: Trainer, for_cart: bool) -> None:
+    ranker, lessons, positives = network.ranker_for(model, for_cart), model.cart_lessons if for_cart else model.lessons, 0
     for place in range(ranker.open_size):
+        if for_cart and ranker.open_label[place] and at(model.open_cart_signals, place + 1).signals[IS_OWN]:
+            ranker.open_label[place] *= model.settings.tune[3]
         positives += ranker.open_label[place] > 0
     if not positives:
         return
     if not ranker.examples:
-        network.start(model)
-    _standardise(model)
-    network.prepare(model, trainer.scorer)
-    lesson = edit(model.lessons, next_in_ring(model.lessons))
+        network.start(model, ranker)
+    _standardise(model, ranker, _open_signals(model, for_cart))
+    network.prepare(model, trainer.scorer, for_cart)
+    lesson = edit(lessons, next_in_ring(lessons))
     _sample(model, trainer, lesson, positives)
     network.learn(model, trainer.scorer, lesson, trainer.backward)
-    earlier = at(model.lessons, 1 + draw_below(model, model.lessons.extent.used - 1))
-    if seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * PAUSED_PER_REPLAY:
-        earlier = seasons.out_of_season(model, earlier, trainer.revised)
-    network.learn(model, trainer.scorer, earlier, trainer.backward)
+    for _ in range(int(model.settings.tune[4 if for_cart else 26])):
+        earlier = at(lessons, 1 + draw_below(model, lessons.extent.used - 1))
+        if not for_cart and seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * PAUSED_PER_REPLAY:
+            earlier = seasons.out_of_season(model, earlier, trainer.revised)
+        network.learn(model, trainer.scorer, earlier, trainer.backward)
 
 
 @step
-def _standardise(model: Model) -> None:
+def _open_signals(model: Model, for_cart: bool) -> SavedTable[Candidate]:
+    return model.open_cart_signals if for_cart else model.open_signals
+
+
+@step
+def _standardise(model: Model, ranker: Ranker, opened: SavedTable[Candidate]) -> None:
     """Settle the open example's signals, and move their running means and variances."""
-    ranker = model.ranker
     sums = squares = filled(ranker.mean, 0)
     for place in range(ranker.open_size):
-        candidate = edit(model.open_signals, place + 1)
+        candidate = edit(opened, place + 1)
         signals.settle(model, candidate)
         deviations = load(candidate.signals) - load(ranker.mean)
         sums += deviations
@@ -114,10 +126,11 @@ def _standardise(model: Model) -> None:
 @step
 def _sample(model: Model, trainer: Trainer, lesson: Lesson, positives: int) -> None:
     """Keep the positives, and of the others more of those that score high, each with how many it stands for."""
-    ranker, chances = model.ranker, trainer.candidates.scores
+    for_cart, chances = trainer.scorer.for_cart, trainer.candidates.scores
+    ranker, opened = network.ranker_for(model, for_cart), _open_signals(model, for_cart)
     top, mass = f32(-1e30), 1e-30
     for place in range(ranker.open_size):
-        chances[place] = network.score(model, trainer.scorer, at(model.open_signals, place + 1))
+        chances[place] = network.score(model, trainer.scorer, at(opened, place + 1))
         top = max(top, chances[place])
     for place in range(ranker.open_size):
         chances[place] = (
@@ -132,7 +145,7 @@ def _sample(model: Model, trainer: Trainer, lesson: Lesson, positives: int) -> N
         chance = 1.0 if ranker.open_size <= LESSON_CANDIDATES else chance
         due = (due_positive if label else due_other) + chance
         if due >= 1 and lesson.size < LESSON_CANDIDATES:
-            store_row(lesson.signals, lesson.size, load(at(model.open_signals, place + 1).signals))
+            store_row(lesson.signals, lesson.size, load(at(opened, place + 1).signals))
             lesson.label[lesson.size], lesson.stands_for[lesson.size] = label / chance, 1 / chance
             lesson.size += 1
         due_positive, due_other = (due % 1, due_other) if label else (due_positive, due % 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recsys_stream.events.facts import ATTRIBUTE, CLEARED, FEATURE, LEARNED, RANGE, TITLE, spelled
+from recsys_stream.events.facts import ATTRIBUTE, CLEARED, FEATURE, LEARNED, PACKED, RANGE, TITLE, spelled
 from recsys_stream.events.schema import LOW_RATING, MIDDLE_RATING, RATING
 from recsys_stream.jit import brief_kernel
 from recsys_stream.model.entities.clock import millis_of
@@ -29,7 +29,7 @@ def _facts(reader: ModelReader, of_users: bool, row: int) -> Iterator[tuple[int,
         chunk = state.rows(f"{store}.lists")[number]
         tokens, number = chunk["token"][chunk["token"] > 0].astype(np.intp), chunk["next"]
         for text in (reader.user_tokens if of_users else reader.item_tokens).spell(tokens):
-            if not text[0] & CLEARED:
+            if not text[0] & (CLEARED | PACKED):
                 yield text[0], *spelled(text)
 
 

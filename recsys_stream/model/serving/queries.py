@@ -18,7 +18,7 @@ from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.storage import registry, row_sets
 from recsys_stream.model.storage.layout import SOFTMAX, Model
 from recsys_stream.model.storage.registry import RowNumbers
-from recsys_stream.model.storage.rows import HAS_FEATURES
+from recsys_stream.model.storage.rows import HAS_FEATURES, IN_BASKET
 from recsys_stream.model.storage.table import at
 
 
@@ -55,7 +55,9 @@ def bring(
     for rows, kind in ((cart, CART), (recent, CLICK)):
         for place in range(len(rows) - 1, -1, -1):
             if rows[place]:
-                history.extend(timeline, rows[place], now, kind, 0)
+                history.extend(timeline, rows[place], now, kind + IN_BASKET * (kind == CART), 0)
+        if timeline.length and kind == CART:
+            timeline.in_basket[timeline.length - 1] = False
     timeline.events, parts.length = timeline.length, 0
     for fact in context:
         parts.row[parts.length] = at(model.contexts.tokens.rows, fields.find_token(model.contexts, fact, text)).part

@@ -3,12 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_stream.jit import brief_kernel, kernel, step
+from recsys_stream.jit import brief_kernel, kernel, routine, step
 from recsys_stream.model.entities import eligibility
 from recsys_stream.model.entities.clock import DAY, date_of
-from recsys_stream.model.numeric.simd import f32
+from recsys_stream.model.numeric.simd import dot, f32, load
+from recsys_stream.events.schema import CART
+from recsys_stream.model.entities.popularity import APPEAL_WEIGHT
 from recsys_stream.model.numeric.top_k import Floats
-from recsys_stream.model.ranker import candidates, network, signals
+from recsys_stream.model.ranker import candidates, carts, network, new_items, signals
 from recsys_stream.model.ranker.tallies import tally_of
 from recsys_stream.model.serving import search
 from recsys_stream.model.serving.reasons import GOES_WITH, LIKE, TRENDING, own_reason
@@ -21,14 +23,18 @@ from recsys_stream.model.storage.table import at, prefetch
 
 LEAST_SEARCHED = 50  # candidates from the whole catalogue, by dot product
 DISLIKED = f32(-1000)
+LEAST_CART_LESSONS = 30
 
 
 @brief_kernel
 def prepare(model: Model, request: Request, date: int, unlearned: int) -> None:
     """The first `unlearned` items of the timeline have no times, and are taken to come at the shop's usual pace."""
     timeline, found, gap = request.subject.timeline, request.candidates, np.exp(model.ranker.log_gap)
-    for place in range(unlearned):
-        timeline.time[place] = date - int(gap * (place + 1))
+    cart = 0
+    while cart < unlearned and timeline.kind[cart] == CART:
+        cart += 1
+    for place in range(cart, unlearned):
+        timeline.time[place] = date - int(gap * (place - cart + 1))
     candidates.tally_all(
         model, request.subject, found, date, model.clock.now + min(max(date - date_of(model.clock.latest), 0), DAY)
     )
@@ -37,8 +43,13 @@ def prepare(model: Model, request: Request, date: int, unlearned: int) -> None:
         if tally_of(found, timeline.item[place]).item:
             tally_of(found, timeline.item[place]).unlearned += 1
     if unlearned:
+        if model.settings.tune[40]:
+            candidates.pair_unlearned(model, found, timeline, unlearned)
         found.shared[signal.LAST_ITEM_7_DAYS] += 1
-    network.prepare(model, request.scorer)
+    if cart:
+        carts.tally(model, found, timeline, cart, date, 0)
+    network.prepare(model, request.scorer, cart > 0 and model.cart_ranker.examples >= LEAST_CART_LESSONS)
+    request.term_tastes.is_tallied, request.damping = False, 0
 
 
 @kernel
@@ -69,14 +80,43 @@ def score_items(model: Model, request: Request, rows: RowNumbers, scores: Floats
 
 @step
 def _score(model: Model, request: Request, rows: RowNumbers, scores: Floats) -> None:
-    query, found, candidate = request.subject.query, request.candidates, request.candidate
+    found = request.candidates
     for place in range(len(rows)):
         prefetch(model.activity, rows[min(place + 4, len(rows) - 1)])
-        signals.gather(model, query, found, rows[place], candidate)
-        signals.settle(model, candidate)
-        scores[place] = (
-            network.score(model, request.scorer, candidate) + DISLIKED * tally_of(found, rows[place]).is_disliked
-        )
+        row = rows[place]
+        _gather(model, request, row)
+        score, events = network.score(model, request.scorer, request.candidate), at(model.activity, row).total
+        if events < new_items.FEW_EVENTS and at(model.items.rows, row).description:
+            score = _with_content(model, request, row, score)
+        if model.settings.tune[39] and at(model.items.rows, row).description:
+            score += model.settings.tune[39] * new_items.taste_for(model, found, request.term_tastes, row)
+        if found.cart.size:
+            if not request.scorer.for_cart:
+                score += np.log1p(carts.companion_of(model, found.cart, row).weights[carts.OF_SMALL])
+            score -= request.damping * np.log(events + model.settings.tune[27])
+        scores[place] = score + DISLIKED * tally_of(found, row).is_disliked
+
+
+@step
+def _gather(model: Model, request: Request, row: int) -> None:
+    signals.gather(model, request.subject.query, request.candidates, row, request.candidate, request.scorer.for_cart)
+    signals.settle(model, request.candidate)
+
+
+@routine
+def _with_content(model: Model, request: Request, row: int, score: float) -> float:
+    found, item, tune = request.candidates, at(model.items.rows, row), model.settings.tune
+    events, tally = at(model.activity, row).total, tally_of(found, row)
+    if tally.basket or tally.co[candidates.SHARE] or (found.cart.size and carts.companion_of(model, found.cart, row).item):
+        return score
+    if not request.term_tastes.is_tallied:
+        _gather(model, request, 0)
+        request.candidate.signals[signal.FACTOR_SCORE] = -found.usual_score / 4
+        request.candidate.signals[signal.MISSED_EVENTS] = model.ranker.mean[signal.MISSED_EVENTS]
+        request.unknown_score = network.score(model, request.scorer, request.candidate)
+    liking = dot(load(request.subject.query.vector), load(item.vector)) + APPEAL_WEIGHT * item.bias
+    placed = request.unknown_score + tune[22] * new_items.taste_for(model, found, request.term_tastes, row) + tune[19] * liking + tune[23]
+    return float(score + (placed - score) * (1 - events / new_items.FEW_EVENTS) / (1 + events))
 
 
 @kernel
@@ -100,10 +140,9 @@ def explain(model: Model, request: Request, rows: RowNumbers, reasons: NDArray[n
 @step
 def _score_without(model: Model, request: Request, row: int, first: int, end: int, to_mean: bool) -> float:
     """With some signals made zero, or ordinary."""
-    query, found, candidate = request.subject.query, request.candidates, request.candidate
-    signals.gather(model, query, found, row, candidate)
-    signals.settle(model, candidate)
+    candidate = request.candidate
+    _gather(model, request, row)
     for place in range(first, end):
-        candidate.signals[place] = model.ranker.mean[place] if to_mean else 0
+        candidate.signals[place] = network.ranker_for(model, request.scorer.for_cart).mean[place] if to_mean else 0
     candidate.signals[signal.IS_OWN] *= first > 0
     return network.score(model, request.scorer, candidate)

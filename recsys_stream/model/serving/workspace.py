@@ -10,8 +10,9 @@ from recsys_stream.model.entities.subject import Subject
 from recsys_stream.model.numeric.quantize import Coded
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.network import Scorer
-from recsys_stream.model.ranker.tallies import MOST_TALLIES, Candidates
-from recsys_stream.model.records import SOFTMAX_ONLY, F4s, Record
+from recsys_stream.model.ranker.tallies import Candidates, candidate_caps
+from recsys_stream.model.ranker.new_items import TASTE_SLOTS, TermTastes
+from recsys_stream.model.records import F4, I8, SOFTMAX_ONLY, F4s, Record
 from recsys_stream.model.serving import queries
 from recsys_stream.model.storage.layout import BLOCK_ITEMS
 from recsys_stream.model.storage.memory import Memory
@@ -36,7 +37,10 @@ class Request(Record):
     rules: Eligibility
     scan: Scan
     item_parts: Parts
+    unknown_score: F4  # the ranker's, for an item of which nothing is known
+    damping: F4  # how much of an item's log popularity is taken off its score
     candidates: Annotated[Candidates, SOFTMAX_ONLY]
+    term_tastes: Annotated[TermTastes, SOFTMAX_ONLY]
     scorer: Annotated[Scorer, SOFTMAX_ONLY]
     candidate: Annotated[Candidate, SOFTMAX_ONLY]
 
@@ -46,9 +50,10 @@ class ModelReader:
 
     def __init__(self, state: State) -> None:
         self.state, self.model = state, state.model
-        per_item = ("rules.barred.stamps", "scan.met.stamps", "scan.followed.stamps", "candidates.places")
+        per_item = ("rules.barred.stamps", "scan.met.stamps", "scan.followed.stamps")
         caps = dict.fromkeys(per_item, state.caps["items.rows"])
-        caps |= {"rules.conditions": MOST_CLAUSES, "candidates.tallies": MOST_TALLIES}
+        caps |= {"rules.conditions": MOST_CLAUSES, "term_tastes.slots": TASTE_SLOTS}
+        caps |= candidate_caps("candidates", state.caps["items.rows"])
         self.memory = Memory(Request, state.variant, caps)
         self.request = self.memory.root
         self.users, self.items = Names(state, "users"), Names(state, "items")

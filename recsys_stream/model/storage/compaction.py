@@ -48,7 +48,9 @@ REFERRERS = {
         Referrer("users.rows", "linked"),
         Referrer("user_facts.descriptions", "owner"),
         Referrer("reservoir", "user"),
+        Referrer("baskets", "user"),
         Referrer("ranker", "open_user"),
+        Referrer("cart_ranker", "open_user"),
     ],
     "items.rows": [
         *(Referrer(name, "item", generations="generation") for name in ("history", "neighbours", "long_neighbours")),
@@ -58,6 +60,8 @@ REFERRERS = {
         Referrer("reservoir", "target"),
         Referrer("reservoir", "context"),
         Referrer("ranker", "open_item"),
+        Referrer("cart_ranker", "open_item"),
+        Referrer("basket_lines", "item", generations="generation"),
     ],
     "history": [Referrer("users.rows", "history"), Referrer("history", "next")],
     "tastes": [Referrer("users.rows", "taste")],

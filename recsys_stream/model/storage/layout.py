@@ -14,7 +14,10 @@ from recsys_stream.model.storage.recent_keys import Entry, RecentKeys
 from recsys_stream.model.storage.registry import Registry
 from recsys_stream.model.storage.rows import (
     Activity,
+    Basket,
+    BasketLine,
     Chunk,
+    Term,
     Example,
     FactList,
     Family,
@@ -63,6 +66,8 @@ class CompiledSettings(Record):
     skips_repeats: Annotated[F4s, 4]
     is_logged: Annotated[F4s, SIGNALS]
     prior: Annotated[F4s, SIGNALS]
+    cart_prior: Annotated[F4s, SIGNALS]
+    tune: Annotated[F4s, 64]
 
 
 class Clock(Record):
@@ -130,6 +135,17 @@ class Upkeep(Record):
     pool_turn: I8
     drawn_places: Annotated[I8s, REPLACED_PER_EVENT]  # in `recent_targets`
     coming: Annotated[I8s, REPLACED_PER_EVENT]
+
+
+class Content(Record):
+    """The hand that goes round the described items."""
+
+    hand: I8
+    lap: I8
+    owed: F8  # visits
+    described: I8  # items that had events by then
+    fitted: I8
+    usual_popularity: F8
 
 
 class Ratings(Record):
@@ -223,6 +239,13 @@ class Model(Record):
     ranker: Annotated[Ranker, SOFTMAX_ONLY]
     open_signals: Annotated[SavedTable[Candidate], SOFTMAX_ONLY]
     lessons: Annotated[SavedTable[Lesson], SOFTMAX_ONLY]
+    baskets: Annotated[SavedTable[Basket], SOFTMAX_ONLY]
+    basket_lines: Annotated[SavedTable[BasketLine], SOFTMAX_ONLY]
+    cart_ranker: Annotated[Ranker, SOFTMAX_ONLY]
+    open_cart_signals: Annotated[SavedTable[Candidate], SOFTMAX_ONLY]
+    cart_lessons: Annotated[SavedTable[Lesson], SOFTMAX_ONLY]
+    terms: Annotated[RecentKeys[Term], SOFTMAX_ONLY]
+    content: Annotated[Content, SOFTMAX_ONLY]
 
     # Derived, and not saved.
     user_outbox: Outbox
@@ -244,6 +267,8 @@ SAVED_RECORDS = (
     "ratings",
     "blend",
     "ranker",
+    "cart_ranker",
+    "content",
 )
 
 

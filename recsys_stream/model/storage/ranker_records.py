@@ -20,14 +20,23 @@ from recsys_stream.model.records import F8, I8, F4s, I4s, Record, U2s
     # The first that is not logged.
     IS_OWN, ITEM_REPEAT_RATE, USER_REPEAT_RATE,
     # Of the vectors.
-    FACTOR_SCORE, LIKE_LAST, LIKE_SECOND, LIKE_HISTORY, LIKE_TASTE,
-) = range(36)  # fmt: skip
+    FACTOR_SCORE, LIKE_LAST, LIKE_SECOND, LIKE_HISTORY, LIKE_TASTE, LIKE_NEAREST,
+    # CO_SHARE over the root of the item's events, and logged.
+    CO_COSINE,
+) = range(38)  # fmt: skip
 # Of the item's features, and all logged. A shop without features never computes these.
 TRAITS = 8
-PLAIN_SIGNALS = LIKE_TASTE + 1
+PLAIN_SIGNALS = CO_COSINE + 1
 FAMILY_90_DAYS, FAMILY_14_DAYS, FAMILY_12_HOURS, FAMILY_7_DAYS, TRAIT_TASTE = range(PLAIN_SIGNALS, PLAIN_SIGNALS + 5)
-SIGNALS = TRAIT_TASTE + TRAITS
-LOGGED = [*range(IS_OWN), *range(PLAIN_SIGNALS, SIGNALS)]
+FEATURED_SIGNALS = TRAIT_TASTE + TRAITS
+# For the cart ranker alone, and all logged.
+(
+    BASKET_SHARE, SMALL_BASKET_SHARE, RECENT_BASKET_SHARE, BASKET_COSINE, BASKET_OVERLAP, SHARED_BASKETS,
+    CART_SIZE, CART_BASKETS,
+) = range(FEATURED_SIGNALS, FEATURED_SIGNALS + 8)  # fmt: skip
+CART_SIGNALS = CART_BASKETS + 1
+SIGNALS = 64  # whole registers
+LOGGED = [*range(IS_OWN), *range(CO_COSINE, SIGNALS)]
 HIDDEN = 32
 # Below a row of weights for each signal, the network's matrix has these.
 BIAS_ROW, OUTPUT_ROW = SIGNALS, SIGNALS + 1
@@ -36,6 +45,7 @@ FIRST_NEIGHBOUR_SLOTS, NEIGHBOUR_SLOTS = 16, 64
 READ_EVENTS = 1024
 SOURCES, SECOND_SOURCES = 30, 8
 MOST_OWN, MOST_NEIGHBOURS, MOST_RECENT_ITEMS = 400, 150, 130
+MOST_FROM_BASKETS = 250  # for a cart, in place of so many of the user's own
 RECENT_BLOCKS = 64
 MOST_CANDIDATES = MOST_OWN + MOST_NEIGHBOURS + MOST_RECENT_ITEMS
 LESSON_CANDIDATES = 64

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from recsys_stream.model.numeric.quantize import LANES, Block
-from recsys_stream.model.numeric.sgd import Biased
+from recsys_stream.model.numeric.sgd import Biased, Trained
 from recsys_stream.model.records import (
     F4,
     F8,
@@ -12,6 +12,7 @@ from recsys_stream.model.records import (
     SOFTMAX_ONLY,
     TEXTBOOK_ONLY,
     U1,
+    U2,
     F4s,
     Factors,
     I4s,
@@ -21,6 +22,7 @@ from recsys_stream.model.records import (
     U2s,
 )
 from recsys_stream.model.storage.ranker_records import TRAITS
+from recsys_stream.model.storage.recent_keys import Entry
 from recsys_stream.model.storage.registry import Identity
 
 CHUNK_EVENTS = 5
@@ -33,6 +35,7 @@ AUDIENCE_BITS = 64 * AUDIENCE_WORDS
 # Flags of a user. A customer is REGULAR, and any other user is a passing visitor.
 REGULAR, WAS_DELETED, REMEMBERED, ALIAS, ACCOUNT = 1, 2, 4, 8, 16
 UNSURE_TIMES = 32  # an event of theirs, or an alias's link, had no time or one after its arrival
+HAS_BASKETS = 64
 # Flags of an item. It is ESTABLISHED once it has been bought or rated, or had events a day apart.
 UNAVAILABLE, DESCRIBED, HAS_FEATURES, DESCRIPTION_LOST, ESTABLISHED = 1, 2, 4, 8, 16
 IN_BASKET = 128  # a bit of a chunk's `kind`: the event is in one basket with the event before it
@@ -139,7 +142,8 @@ class Activity(Record):
     first_at: I4
     total: F4
     repeats: F4
-    last_event: I8  # the number of events learned by then
+    last_event: I4  # the low bits of the number of events learned by then
+    basket_line: I4  # its newest
     shelf_place: I4  # its place among the ranker's recent items
     first_date: I4  # when it was first described or seen, as `clock.date_of`; 0 until then
     audience: Annotated[I8s, AUDIENCE_WORDS]  # a Bloom filter of the users who have had it
@@ -148,6 +152,40 @@ class Activity(Record):
 class Family(Record):
     key: I8
     activity: Activity
+
+
+class Basket(Record):
+    user: I8
+    date: I4
+    size: I4
+    last: I4  # its newest line
+    span: I4  # how much older its first line is
+
+
+class BasketLine(Record):
+    item: I4
+    basket: I4
+    earlier_in_basket: I4
+    earlier_of_item: I4
+    generation: U2
+
+
+class Term(Entry, Trained):
+    """A word, a feature or an embedding's dimension: what it adds to an item's vector and log popularity."""
+
+    mean: F4  # of a dimension's values
+    lap: I4  # on which it was last met
+    counted: I4  # its items on that lap
+    holders: I4  # and on the lap before
+
+
+class ContextCount(Record):
+    """How often an item comes in one context, as `popularity` counts."""
+
+    context: I4
+    item: I4
+    generation: U2
+    weight: F8
 
 
 class Example(Record):

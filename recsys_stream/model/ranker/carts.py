@@ -1,0 +1,138 @@
+"""What earlier baskets say of the items that go with a cart. The cart is the start of the timeline."""
+
+import numpy as np
+
+from recsys_stream.jit import routine, step
+from recsys_stream.model.entities import baskets
+from recsys_stream.model.entities.clock import DAY
+from recsys_stream.model.entities.history import Timeline
+from recsys_stream.model.numeric.simd import dot, f32, filled, load, load_row, store, store_row, unit
+from recsys_stream.model.numeric.top_k import Floats
+from recsys_stream.model.ranker.tallies import (
+    CART_ITEMS,
+    COMPANION_SLOTS,
+    LAST,
+    MATCHED_BASKETS,
+    MOST_COMPANIONS,
+    Candidates,
+    Cart,
+    Companion,
+    tally_of,
+)
+from recsys_stream.model.storage import ranker_records as signal
+from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.row_sets import next_serial
+from recsys_stream.model.storage.table import at, clear, prefetch
+
+# What a basket adds to each of its items. The first three are shares of a cart item's baskets.
+SHARE, OF_SMALL, OF_RECENT, COSINE, OVERLAP, COUNT = range(6)
+READ_LINES = 30_000  # for a whole cart
+LONGEST_READ = 300  # lines of one basket
+SMOOTHING = 3  # baskets
+RECENT_DAYS = 20
+
+
+@routine
+def tally(model: Model, found: Candidates, timeline: Timeline, size: int, date: int, own_basket: int) -> None:
+    """Over the baskets of the timeline's first `size` items, but for `own_basket`."""
+    cart = found.cart
+    cart.serial, cart.size, cart.matches, cart.companions = next_serial(cart.serial), min(size, CART_ITEMS), 0, 0
+    direction, cart.distinct = filled(found.directions, 0), 0
+    for place in range(size):
+        if tally_of(found, timeline.item[place]).item:
+            cart.distinct = max(cart.distinct, at(found.places, timeline.item[place]).place)
+    for place in range(cart.size):
+        direction += unit(load(at(model.items.rows, timeline.item[place]).vector))
+        _match(model, cart, int(timeline.item[place]), date, own_basket)
+    store_row(found.directions, LAST, unit(direction))
+    for number in range(cart.matches):
+        prefetch(model.basket_lines, at(model.baskets, cart.matched[min(number + 4, cart.matches - 1)]).last)
+        _spread(model, cart, number)
+
+
+@step
+def _match(model: Model, cart: Cart, row: int, date: int, own_basket: int) -> None:
+    """Weigh the item's newest baskets."""
+    line, count, lines = baskets.newest_line(model, row), 0, 0
+    small = recent = f32(0)
+    while line and count < MATCHED_BASKETS // cart.size and lines < model.settings.tune[0] // cart.size:
+        number = baskets.basket_of(model, line)
+        if number and number != own_basket:
+            basket = at(model.baskets, number)
+            smallness = 4 / np.sqrt(f32(basket.size + 4))
+            recency = smallness * np.exp2(f32(min(basket.date - date, 0) / (model.settings.tune[1] * DAY)))
+            cart.of_item[count], cart.smallness[count], cart.recency[count] = number, smallness, recency
+            small, recent, count, lines = small + smallness, recent + recency, count + 1, lines + min(basket.size, LONGEST_READ)
+        line, lines = baskets.earlier_of_item(model, line, row), lines + 1
+    events = max(at(model.activity, row).total, count)
+    rarity = np.log(f32(1) + at(model.activity, 0).total / (events + 10)) / 8
+    each = f32(100 / cart.size)
+    for place in range(count):
+        weights = cart.weights[_place_of(cart, cart.of_item[place])]
+        weights[SHARE] += each / (count + SMOOTHING)
+        weights[OF_SMALL] += each * cart.smallness[place] / (small + SMOOTHING)
+        weights[OF_RECENT] += each * cart.recency[place] / (recent + 1)
+        weights[COSINE] += each * cart.smallness[place] / (count + SMOOTHING) * np.sqrt(count / (count + 50))
+        weights[OVERLAP] += rarity
+        weights[COUNT] += 1
+
+
+@step
+def _place_of(cart: Cart, basket: int) -> int:
+    slot = basket & (len(cart.match_places) - 1)
+    while cart.match_serials[slot] == cart.serial and cart.matched[cart.match_places[slot]] != basket:
+        slot = (slot + 1) & (len(cart.match_places) - 1)
+    if cart.match_serials[slot] != cart.serial:
+        cart.match_serials[slot], cart.match_places[slot], cart.matched[cart.matches] = cart.serial, cart.matches, basket
+        store_row(cart.weights, cart.matches, filled(cart.weights, 0))
+        cart.matches += 1
+    return int(cart.match_places[slot])
+
+
+@step
+def _spread(model: Model, cart: Cart, place: int) -> None:
+    basket, each = at(model.baskets, cart.matched[place]), cart.weights[place]
+    # Only a basket with several of the cart's items adds to this.
+    each[OVERLAP] *= each[OVERLAP] * (each[COUNT] - 1) / each[COUNT] * 10 / (basket.size + 4)
+    weights, line = load_row(cart.weights, place), int(basket.last)
+    for _ in range(min(basket.size, LONGEST_READ, MOST_COMPANIONS - cart.companions)):
+        held = at(model.basket_lines, line)
+        slot = _slot_of(cart, held.item, held.generation)
+        companion = at(cart.slots, slot)
+        if companion.serial != cart.serial:
+            clear(companion)
+            companion.serial, companion.item, companion.generation = cart.serial, held.item, held.generation
+            cart.companion_slots[cart.companions] = slot
+            cart.companions += 1
+        store(companion.weights, load(companion.weights) + weights)
+        line = baskets.earlier_in_basket(model, line)
+        if not line:
+            break
+
+
+@step
+def _slot_of(cart: Cart, row: int, generation: int) -> int:
+    slot = row & (COMPANION_SLOTS - 1)
+    while True:
+        held = at(cart.slots, slot)
+        if held.serial != cart.serial or (held.item == row and held.generation == generation):
+            return int(slot)
+        slot = (slot + 4099) & (COMPANION_SLOTS - 1)
+
+
+@step
+def companion_of(model: Model, cart: Cart, row: int) -> Companion:
+    """A blank one, if it has shared no basket with the cart."""
+    companion = at(cart.slots, _slot_of(cart, row, at(model.items.rows, row).generation))
+    return companion if companion.serial == cart.serial else at(cart.slots, COMPANION_SLOTS)
+
+
+@step
+def gather(model: Model, found: Candidates, row: int, signals: Floats) -> None:
+    cart = found.cart
+    weights = companion_of(model, cart, row).weights
+    signals[signal.BASKET_SHARE], signals[signal.SMALL_BASKET_SHARE] = weights[SHARE], weights[OF_SMALL]
+    signals[signal.RECENT_BASKET_SHARE], signals[signal.BASKET_OVERLAP] = weights[OF_RECENT], weights[OVERLAP]
+    signals[signal.BASKET_COSINE] = 20 * weights[COSINE] / np.sqrt(at(model.activity, row).total + 10)
+    signals[signal.SHARED_BASKETS] = weights[COUNT]
+    signals[signal.CART_SIZE], signals[signal.CART_BASKETS] = cart.size, cart.matches
