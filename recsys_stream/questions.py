@@ -3,19 +3,30 @@
 import functools
 import threading
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from recsys_stream.errors import InputError, SettingsError
+from recsys_stream.events.facts import field_key
 from recsys_stream.events.schema import Id, id_bytes, id_list
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.entities.history import TIMELINE_EVENTS
 from recsys_stream.model.learning.profile import WIDE_EVENTS
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.serving import descriptions, lists, queries, ranked, reasons, search
-from recsys_stream.model.serving.lists import Method, Ranked
-from recsys_stream.model.serving.request import Asker, Filters, make_asker, make_filters
+from recsys_stream.model.serving.filters import allowed_unknown
+from recsys_stream.model.serving.known_fields import KnownFields
+from recsys_stream.model.serving.ordering import Method, Ranked
+from recsys_stream.model.serving.request import (
+    NO_FILTERS,
+    Asker,
+    FilterArguments,
+    Filters,
+    make_asker,
+    make_filters,
+    named_fields,
+)
 from recsys_stream.model.storage.names import Names
 from recsys_stream.model.storage.ranker_records import READ_EVENTS
 from recsys_stream.scored import Explained, Scored, checked_count
@@ -35,6 +46,7 @@ class Questions:
         self.engine = engine
         self._matrix: Matrix | None = None
         self._matrix_lock = threading.Lock()
+        self._fields = KnownFields(engine.reader)
 
     def recommend(
         self,
@@ -43,18 +55,13 @@ class Questions:
         *,
         recent: Iterable[Id] = (),
         cart: Iterable[Id] = (),
-        exclude: Iterable[Id] = (),
-        exclude_seen: bool | Mapping[str, str | bool] = False,
-        candidates: Iterable[Id] | None = None,
-        where: Mapping[str, Any] | None = None,
-        max_per: Mapping[str, int] | None = None,
         context: Mapping[str, Any] | None = None,
         at: int | None = None,
         method: str = "ranker",
+        **filter_arguments: Unpack[FilterArguments],
     ) -> list[Scored]:
         """The best `n` items, best first. An unknown user gets a guest's list. See docs/python.md."""
-        asker = make_asker(user, recent, cart, context, at)
-        filters = make_filters(self.engine.codes, exclude, exclude_seen, candidates, where, max_per)
+        asker, filters = make_asker(user, recent, cart, context, at), self._filters(filter_arguments)
         neighbours = self._from_neighbours(asker, method)
         with self.engine.lock:
             used, chosen = self._open(asker, filters, method, neighbours)
@@ -70,11 +77,11 @@ class Questions:
         context: Mapping[str, Any] | None = None,
         at: int | None = None,
         method: str = "ranker",
-        **filter_arguments: Any,
+        **filter_arguments: Unpack[FilterArguments],
     ) -> list[Explained]:
         """`recommend`'s list for the same arguments, with why each item is there."""
         engine, asker = self.engine, make_asker(user, recent, cart, context, at)
-        filters, neighbours = make_filters(engine.codes, **filter_arguments), self._from_neighbours(asker, method)
+        filters, neighbours = self._filters(filter_arguments), self._from_neighbours(asker, method)
         with engine.lock:
             used, chosen = self._open(asker, filters, method, neighbours)
             rows, scores = lists.top(engine.reader, chosen, filters, checked_count(n, "n"), used == "ranker")
@@ -113,27 +120,42 @@ class Questions:
         method: str = "factors",
         *,
         user: Id | None = None,
-        exclude: Iterable[Id] = (),
-        exclude_seen: bool | Mapping[str, str | bool] = False,
-        candidates: Iterable[Id] | None = None,
-        where: Mapping[str, Any] | None = None,
-        max_per: Mapping[str, int] | None = None,
+        at: int | None = None,
+        **filter_arguments: Unpack[FilterArguments],
     ) -> list[Scored]:
-        """By cosine, best first. `user` is whom `exclude_seen` is about. An unknown item has none."""
+        """By cosine, best first. `user` is whom the filters on seen items are about. An unknown item has none."""
         engine, n, subject = self.engine, checked_count(n, "n"), id_bytes(item)
-        filters = make_filters(engine.codes, exclude, exclude_seen, candidates, where, max_per)
+        asker, filters = make_asker(user, (), (), None, at), self._filters(filter_arguments)
         matrix = self._fresh_matrix() if _checked(method, SIMILARITY_METHODS) == "neighbours" else None
         with engine.lock:
             row = engine.items.find_one(subject)
             if not row:
                 return []
-            lists.open_request(engine.reader, make_asker(user, (), (), None, None), filters)
+            lists.open_request(engine.reader, asker, filters)
             queries.ask_for_similar(engine.model, engine.reader.request.subject.query, engine.reader.request.rules, row)
             if matrix is None:
                 engine.update_sketch()
                 return self._list(lists.by_query(engine.reader, cosine=True), filters, n)
             cosines = matrix.still_there(engine.reader, matrix.similar_items(row)[0], of_users=False)
             return self._list(lists.by_scores(engine.reader, cosines, fill=False), filters, n)
+
+    def unknown_candidates(
+        self, *, recent: Iterable[Id] = (), cart: Iterable[Id] = (), **filter_arguments: Unpack[FilterArguments]
+    ) -> list[str]:
+        """The `candidates` that a list leaves out only because the model has never met them, in the order given."""
+        asker, filters = make_asker(None, recent, cart, None, None), self._filters(filter_arguments)
+        with self.engine.lock:
+            return [item.decode(errors="surrogatepass") for item in allowed_unknown(self.engine.reader, asker, filters)]
+
+    def filter_warnings(
+        self, where: Mapping[str, Any] | None = None, max_per: Mapping[str, int] | None = None
+    ) -> list[str]:
+        """A line for each field of these filters that no item has, which is most often a slip of the pen."""
+        if not (named := named_fields(where, max_per)):
+            return []
+        with self.engine.lock:
+            missing = [(name, field) for name, field in named if not self._fields.has(field_key(field))]
+        return [f"{name} names the field {field!r:.110}, which no item has" for name, field in missing]
 
     def similar_users(self, user: Id, n: int = 20, method: str = "factors") -> list[Scored]:
         """By cosine, best first, as (user, score). An unknown user has none."""
@@ -227,6 +249,9 @@ class Questions:
     def status(self) -> dict[str, int]:
         """Counts of events, users and items, the memory in use, and what its cap has evicted."""
         return self.engine.summary()
+
+    def _filters(self, arguments: FilterArguments) -> Filters:
+        return make_filters(self.engine.codes, **arguments) if arguments else NO_FILTERS
 
     def _list(self, method: Method, filters: Filters, n: int, is_ranker: bool = False) -> list[Scored]:
         return _named(self.engine.items, lists.top(self.engine.reader, method, filters, n, is_ranker))

@@ -10,7 +10,11 @@ from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
 from recsys_stream.model.numeric.top_k import sort_best
 from recsys_stream.model.serving import lists, queries, ranked, search
+from recsys_stream.model.serving.diversity import diversified
+from recsys_stream.model.serving.filters import is_withdrawn
+from recsys_stream.model.serving.ordering import NOTHING
 from recsys_stream.model.serving.quotas import Quotas
+from recsys_stream.model.serving.request import Filters
 from recsys_stream.model.storage.names import NO_ROWS
 
 log = logging.getLogger(__name__)
@@ -37,7 +41,8 @@ def announce_compiling() -> None:
 def warm_up(model: Recommender) -> None:
     """Of all that learning, publishing and the usual requests run. Changes nothing."""
     engine = model.engine
-    model.explain("", recent=[""], exclude=[""], exclude_seen=True, method="factors")
+    model.explain("", recent=[""], exclude=[""], exclude_seen=True, where={"": {"same": ""}}, method="factors")
+    model.filter_warnings({"": ""})
     model.knows("")
     model.titles([""])
     engine.prepare_for_search()
@@ -50,7 +55,9 @@ def warm_up(model: Recommender) -> None:
         search.score_items(engine.model, request, False, NO_ROWS, np.empty(0, np.float32))
         sort_best(NO_ROWS, np.empty(0, np.float32), 0)
         queries.ask_for_similar(engine.model, request.subject.query, request.rules, 0)
-        Quotas(engine.model, {1: 1}, NO_ROWS).pick(NO_ROWS, 1)
+        Quotas(reader, Filters(most_per_field={1: 1}), NO_ROWS).pick(NO_ROWS, 1)
+        diversified(engine.model, NOTHING, 0, 1.0)
+        is_withdrawn(engine.model, b"")
         if engine.settings.objective == "softmax":
             for candidates in (None, NO_ROWS):
                 lists.by_ranker(reader, 0, 0)(1, candidates)

@@ -40,6 +40,21 @@ def test_recommend_and_similar_take_the_filters(model, stored):
     assert "method must be one of" in command("recommend", "u1", *stored, "--method", "best", status=2).stderr
 
 
+def test_pages_and_seen_items_and_a_warning(model, stored, tmp_path):
+    flags = ["--offset", 2, "-n", 3, "--diversity", 0.5, "--newer-than", "9999w"]
+    filters = {"offset": 2, "n": 3, "diversity": 0.5, "newer_than": "9999w"}
+    found = command_json("similar", "i5", *stored, *flags, "--user", "u1", "--max-seen", 1)["items"]
+    assert found == [each._asdict() for each in model.similar_items("i5", user="u1", max_seen=1, **filters)]
+
+    (tmp_path / "users.txt").write_text("u1\nstranger\n")
+    files = ["--users", tmp_path / "users.txt", "--to", tmp_path / "lists.csv"]
+    run = command("recommend", *stored, *files, *flags, "--only-seen", "--max-per", '{"style": 1}')
+    assert "max_per names the field 'style', which no item has" in run.stderr
+    rows = [(row["rank"], row["item"]) for row in csv.DictReader((tmp_path / "lists.csv").open())]
+    assert rows == list(zip("345", items_of(model.recommend("u1", only_seen=True, **filters)), strict=True))
+    assert "newer_than must be" in command("recommend", "u1", *stored, "--newer-than", "new", status=2).stderr
+
+
 def test_inspect_shows_what_is_held_and_keeps_it_text(model, stored):
     assert command_json("inspect", "007", *stored) == json.loads(json.dumps(model.inspect("007")))
     assert r"\x1b[31mred" in command("inspect", "007", *stored).stdout

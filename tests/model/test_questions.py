@@ -8,7 +8,7 @@ import pytest
 from devtools.streams import GROUP_ITEMS, START_MS, shop_log
 from recsys_stream import Recommender
 from recsys_stream.errors import InputError
-from recsys_stream.model.serving import lists
+from recsys_stream.model.serving import ranked
 from recsys_stream.questions import METHODS
 from tests.harness import DAY, catalogue, click, items_of, learned
 
@@ -210,13 +210,9 @@ def test_an_alias_is_in_its_accounts_segment():
 def test_quotas_that_cannot_fill_a_list_score_few_items_with_the_ranker(method, monkeypatch):
     products = [{"type": "item", "item": f"i{n}", "attributes": {"dept": min(n // 1000, 9)}} for n in range(12_000)]
     model, scored = learned([*products, *shop_log(5000, 100, 400).to_pylist()]), []
-    by_ranker = lists.by_ranker
-
-    def counting(*arguments):
-        ranker = by_ranker(*arguments)
-        return lambda n, candidates: scored.append(len((found := ranker(n, candidates))[0])) or found
-
-    monkeypatch.setattr(lists, "by_ranker", counting)
+    best_items, score_items = ranked.best_items, ranked.score_items
+    monkeypatch.setattr(ranked, "best_items", lambda *given: scored.append(count := best_items(*given)) or count)
+    monkeypatch.setattr(ranked, "score_items", lambda *given: scored.append(len(given[2])) or score_items(*given))
     found = model.recommend("u1", 20, max_per={"dept": 1}, method=method)
     assert sorted(model.describe_item(item)["attributes"]["dept"] for item, _ in found) == list("0123456789")
     assert found[0] == model.recommend("u1", 20, method=method)[0]

@@ -91,11 +91,48 @@ def test_get_and_post_give_the_models_answers(daemon, model):
     )
 
 
-def test_rerank_orders_all_the_candidates_that_can_be_sold(daemon, model):
-    candidates = [f"i{number}" for number in range(60)] + ["unknown"]
-    assert post(daemon, "rerank", user="u1", candidates=candidates) == as_items(
-        model.recommend("u1", 59, candidates=candidates)
+def test_rerank_orders_all_the_candidates_that_can_be_sold_and_then_the_unknown(daemon, model):
+    candidates = ["new 2", *(f"i{number}" for number in range(60)), "new 1", "new 2"]
+    ask = {"user": "u1", "candidates": candidates}
+    items = post(daemon, "rerank", **ask)["items"]
+    assert {"items": items[:59]} == as_items(model.recommend("u1", 59, candidates=candidates))
+    assert [each["item"] for each in items[59:]] == ["new 2", "new 1"]
+    assert items[58]["score"] > items[59]["score"] == items[60]["score"]
+    assert post(daemon, "rerank", **ask, offset=58, n=2)["items"] == items[58:60]
+    assert post(daemon, "rerank", **ask, exclude=["new 2"])["items"] == items[:59] + items[60:]
+    assert len(post(daemon, "rerank", **ask, where={"group": "g1"})["items"]) == 20
+    assert post(daemon, "rerank", **ask, explain=True, titles=True)["items"][-1] == items[-1]
+    assert [each["item"] for each in post(daemon, "rerank", candidates=[7])["items"]] == ["7"]
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        {"offset": 7, "diversity": 0.5, "max_seen": 2},
+        {"max_seen": 0, "where": {"group": {"not": {"same": "i61"}}, "markets": {"same": "i1"}}},
+        {"only_seen": {"click": "20d"}, "newer_than": "9999w"},
+    ],
+)
+def test_every_list_takes_pages_and_every_filter(daemon, model, filters):
+    query = urlencode(
+        {name: json.dumps(value) if isinstance(value, dict) else value for name, value in filters.items()}
     )
+    for path, expected in {
+        "recommend?": model.recommend("u1", **filters),
+        "trending?": model.recommend("u1", method="popular", **filters),
+        "similar?item=i5&": model.similar_items("i5", user="u1", **filters),
+    }.items():
+        assert expected
+        assert json.loads(daemon.get(f"/v1/{path}user=u1&{query}")[1]) == as_items(expected)
+
+
+def test_a_field_that_no_item_has_is_warned_of(daemon):
+    assert post(daemon, "trending", where={"grup": "g1"}) == {
+        "items": [],
+        "warnings": ["where names the field 'grup', which no item has"],
+    }
+    assert "max_per" in post(daemon, "similar", item="i5", max_per={"style": 1})["warnings"][0]
+    assert post(daemon, "recommend", where={"group": "none"}) == {"items": []}
 
 
 def test_reasons_titles_segments_users_and_status(daemon):
@@ -115,6 +152,10 @@ def test_reasons_titles_segments_users_and_status(daemon):
     [
         ({"n": 1001}, 400, "`n`"),
         ({"n": "five"}, 400, "`n`"),
+        ({"offset": 5001}, 400, "`offset`"),
+        ({"diversity": 2}, 400, "`diversity`"),
+        ({"newer_than": "new"}, 400, "`newer_than`"),
+        ({"only_seen": {"clack": True}}, 422, "only_seen"),
         ({"usr": "u1"}, 400, "`usr`"),
         ({"exclude": [1] * 5001}, 400, "`exclude`"),
         ({"where": {"price": {"above": 1}}}, 400, "where"),

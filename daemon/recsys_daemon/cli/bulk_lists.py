@@ -32,7 +32,7 @@ def write_lists(
     if target.resolve() == users_file.resolve():
         raise SettingsError("--to would overwrite the file of --users")
     users = read_users(users_file)
-    counts = {"users": len(users), "fallbacks": 0}
+    counts, first_rank = {"users": len(users), "fallbacks": 0}, ask["offset"] + 1
     try:
         for_guest = model.recommend(**ask)
     except InputError as error:
@@ -45,7 +45,7 @@ def write_lists(
                 is_fallback = not model.knows(user)
                 counts["fallbacks"] += is_fallback
                 found = for_guest if is_fallback else model.recommend(user, **ask)
-                rows += [(user, rank, item, score, is_fallback) for rank, (item, score) in enumerate(found, 1)]
+                rows += [(user, rank, item, score, is_fallback) for rank, (item, score) in enumerate(found, first_rank)]
             columns = list(zip(*rows, strict=True)) or [()] * 5
             yield pa.table([*columns[:3], model.titles(columns[2]), *columns[3:]], schema=SCHEMA)
             report(min(start + USERS_PER_CHUNK, len(users)), len(users))

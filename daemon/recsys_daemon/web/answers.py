@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import msgspec
 
 from recsys_daemon.monitoring.vitals import Vitals
 from recsys_daemon.web import shapes
 from recsys_stream import Recommender, Scored
+from recsys_stream.model.serving.request import FilterArguments
 
 if TYPE_CHECKING:
     from recsys_stream.segments import Segments
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 SEGMENTS_KEPT_SECONDS = 60
 SEGMENTATIONS_KEPT = 4
 RECENT_USERS = 6
+_UNUSED_FILTERS = [(name, getattr(shapes.Filtered(), name)) for name in FilterArguments.__annotations__]
 
 
 class NotFoundError(Exception):
@@ -35,30 +37,36 @@ class Answers:
         return self._vitals.current.model
 
     def recommend(self, ask: shapes.Recommend) -> shapes.Items:
-        arguments: dict[str, Any] = _filters(ask) | {
-            "recent": ask.recent,
-            "cart": ask.cart,
-            "context": ask.context,
-            "at": ask.at,
-        }
+        return self._answer(self._recommended(ask), ask)
+
+    def rerank(self, ask: shapes.Rerank) -> shapes.Items:
+        unknown = self._model.unknown_candidates(recent=ask.recent, cart=ask.cart, **_filters(ask))
+        items = self._recommended(msgspec.structs.replace(ask, offset=0, n=len(ask.candidates)))
+        lowest = min((item.score or 0 for item in items), default=0)
+        known = {item.item for item in items}  # one may have been learned between the two questions
+        items += [shapes.Item(item, lowest - 1) for item in unknown if item not in known]
+        return self._answer(items[ask.offset : ask.offset + ask.n], ask)
+
+    def _recommended(self, ask: shapes.Recommend) -> list[shapes.Item]:
+        arguments: dict[str, Any] = {"recent": ask.recent, "cart": ask.cart, "context": ask.context, "at": ask.at}
+        arguments |= _filters(ask)
         if not ask.explain:
-            return self._items(self._model.recommend(**arguments, method=ask.method), ask.titles)
-        explained = self._model.explain(**arguments, method=ask.method)
-        items = [
-            shapes.Item(each.item, each.score, None, shapes.Reason(each.reason, each.because_of)) for each in explained
+            return _items(self._model.recommend(ask.user, ask.n, method=ask.method, **arguments))
+        return [
+            shapes.Item(each.item, each.score, None, shapes.Reason(each.reason, each.because_of))
+            for each in self._model.explain(ask.user, ask.n, method=ask.method, **arguments)
         ]
-        if ask.titles:
-            self._add_titles([*items, *(item.reason for item in items if item.reason and item.reason.item)])
-        return shapes.Items(items)
 
     def similar(self, ask: shapes.Similar) -> shapes.Items:
-        return self._items(self._model.similar_items(ask.item, method=ask.method, **_filters(ask)), ask.titles)
+        found = self._model.similar_items(ask.item, ask.n, ask.method, user=ask.user, at=ask.at, **_filters(ask))
+        return self._answer(_items(found), ask)
 
     def trending(self, ask: shapes.Trending) -> shapes.Items:
-        return self._items(self._model.recommend(method="popular", **_filters(ask)), ask.titles)
+        found = self._model.recommend(ask.user, ask.n, at=ask.at, method="popular", **_filters(ask))
+        return self._answer(_items(found), ask)
 
     def search(self, ask: shapes.Search) -> shapes.Items:
-        return self._items(self._model.search_items(ask.q, ask.n), titles=True)
+        return shapes.Items(self._add_titles(_items(self._model.search_items(ask.q, ask.n))))
 
     def segments(self, ask: shapes.Segmentation) -> shapes.Groups:
         with self._segmenting:
@@ -105,9 +113,10 @@ class Answers:
             recent_users=recent[:RECENT_USERS],
         )
 
-    def _items(self, found: list[Scored], titles: bool) -> shapes.Items:
-        items = [shapes.Item(*scored) for scored in found]
-        return shapes.Items(self._add_titles(items) if titles else items)
+    def _answer(self, items: list[shapes.Item], ask: shapes.Filtered) -> shapes.Items:
+        if ask.titles:
+            self._add_titles([*items, *(item.reason for item in items if item.reason and item.reason.item)])
+        return shapes.Items(items, self._model.filter_warnings(ask.where, ask.max_per))
 
     def _add_titles(self, named: list[Any]) -> list[Any]:
         for each, title in zip(named, self._model.titles([each.item for each in named]), strict=True):
@@ -115,16 +124,16 @@ class Answers:
         return named
 
 
-def _filters(ask: shapes.Filtered) -> dict[str, Any]:
-    return {
-        "user": ask.user,
-        "n": ask.n,
-        "exclude": ask.exclude,
-        "exclude_seen": ask.exclude_seen,
-        "candidates": ask.candidates,
-        "where": ask.where and msgspec.to_builtins(ask.where),
-        "max_per": ask.max_per,
-    }
+def _items(found: list[Scored]) -> list[shapes.Item]:
+    return [shapes.Item(*scored) for scored in found]
+
+
+def _filters(ask: shapes.Filtered) -> FilterArguments:
+    """Only those that are in use, since a list with none takes a shorter path."""
+    used = {name: value for name, unused in _UNUSED_FILTERS if (value := getattr(ask, name)) != unused}
+    if ask.where:
+        used["where"] = msgspec.to_builtins(ask.where)
+    return cast(FilterArguments, used)
 
 
 class Endpoint(NamedTuple):
@@ -137,7 +146,7 @@ class Endpoint(NamedTuple):
 
 ENDPOINTS = [
     Endpoint("/v1/recommend", shapes.Recommend, shapes.Items, Answers.recommend),
-    Endpoint("/v1/rerank", shapes.Rerank, shapes.Items, Answers.recommend),
+    Endpoint("/v1/rerank", shapes.Rerank, shapes.Items, Answers.rerank),
     Endpoint("/v1/similar", shapes.Similar, shapes.Items, Answers.similar),
     Endpoint("/v1/trending", shapes.Trending, shapes.Items, Answers.trending),
     Endpoint("/v1/segments", shapes.Segmentation, shapes.Groups, Answers.segments, is_slow=True),

@@ -10,7 +10,7 @@ from recsys_daemon.web.shapes import MOST_LISTED
 MOST_IN_QUERY = 200  # so many of the longest ids fit the 64 KB that a URL may have
 LISTS = frozenset({"exclude", "candidates", "recent", "cart"})
 TEXTS = frozenset({"user", "item", "id", "q"})
-OBJECTS = frozenset({"where", "max_per", "context", "exclude_seen"})
+OBJECTS = frozenset({"where", "max_per", "context", "exclude_seen", "only_seen"})
 
 
 def _number(text: str) -> int | float:

@@ -55,10 +55,8 @@ def _parameter(name: str, schema: dict[str, Any], required: bool) -> dict[str, A
     if name in OBJECTS:
         return parameter | {"content": {"application/json": {"schema": schema}}}
     # A query string has no null, and its ids are text.
-    plain = next(
-        (option for option in schema.get("anyOf", ()) if option.get("type") not in ("null", "integer") or name == "at"),
-        schema,
-    )
+    left_out = ("null", "integer") if name in TEXTS else ("null",)
+    plain = next((option for option in schema.get("anyOf", ()) if option.get("type") not in left_out), schema)
     if name in LISTS:
         plain = plain | {
             "items": {"type": "string", "maxLength": 256},

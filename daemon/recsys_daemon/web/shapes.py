@@ -24,26 +24,38 @@ class Bounds(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     max: float | None = None
 
 
-class Condition(Bounds, forbid_unknown_fields=True, omit_defaults=True, rename={"negated": "not"}):
-    negated: Value | list[Value] | Bounds | None = None
+class Same(Bounds, forbid_unknown_fields=True, omit_defaults=True):
+    same: Annotated[Id | None, Meta(description="The item whose value the field has.")] = None
+
+
+class Condition(Same, forbid_unknown_fields=True, omit_defaults=True, rename={"negated": "not"}):
+    negated: Value | list[Value] | Same | None = None
 
 
 class Filtered(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """Filters apply before the cut to `n`."""
 
     n: Count = 20
+    offset: Annotated[int, Meta(ge=0, le=MOST_LISTED, description="Items to skip, for pages.")] = 0
     user: Id | None = None
+    at: Annotated[int, Meta(ge=0, lt=10**14, description="The request's time in epoch ms.")] | None = None
     exclude: Ids = []
     exclude_seen: Annotated[
         bool | dict[str, Age | bool], Meta(description="All that the user has had, or by type and age.")
     ] = False
+    only_seen: Annotated[
+        bool | dict[str, Age | bool], Meta(description="Only what the user has shown interest in, or by type and age.")
+    ] = False
+    max_seen: Annotated[int, Meta(ge=0, description="Most items that the user has had.")] | None = None
     candidates: Annotated[Ids | None, Meta(description="Choose among these alone.")] = None
     where: Annotated[
         dict[str, Value | list[Value] | Condition] | None, Meta(description="By feature or attribute.")
     ] = None
+    newer_than: Annotated[Age | None, Meta(description="By when the item was first described or seen.")] = None
     max_per: Annotated[
         dict[str, Annotated[int, Meta(ge=1)]] | None, Meta(description="Most items per value of a field.")
     ] = None
+    diversity: Annotated[float, Meta(ge=0, le=1, description="How far like items are moved apart.")] = 0
     titles: Annotated[bool, Meta(description="Add each item's title.")] = False
 
 
@@ -57,13 +69,12 @@ class Recommend(Filtered, forbid_unknown_fields=True, kw_only=True):
     recent: Annotated[FewIds, Meta(description="Just seen and not yet learned, oldest first.")] = []
     cart: Annotated[FewIds, Meta(description="Items to go with, themselves left out.")] = []
     context: dict[str, Value] | None = None
-    at: Annotated[int, Meta(ge=0, lt=10**14, description="The request's time in epoch ms.")] | None = None
     method: Literal["ranker", "factors", "item_neighbours", "user_neighbours", "popular"] = "ranker"
     explain: Annotated[bool, Meta(description="Say why each item is there.")] = False
 
 
 class Rerank(Recommend, forbid_unknown_fields=True, kw_only=True):
-    """The given items, best first. Unknown and unavailable ones are left out."""
+    """The given items, best first. Unknown ones come last, and unavailable or filtered ones are left out."""
 
     candidates: FewIds
     n: Count = MOST_ITEMS
@@ -115,8 +126,9 @@ class Item(msgspec.Struct, omit_defaults=True):
     reason: Reason | None = None
 
 
-class Items(msgspec.Struct):
+class Items(msgspec.Struct, omit_defaults=True):
     items: list[Item]
+    warnings: Annotated[list[str], Meta(description="Of filters that name a field which no item has.")] = []
 
 
 class Group(msgspec.Struct):

@@ -9,10 +9,12 @@ from recsys_stream.model.records import F8, I8, Flag, I8s, Record
 from recsys_stream.model.storage import row_sets
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.row_sets import RowSet
-from recsys_stream.model.storage.rows import DESCRIPTION_LOST, UNAVAILABLE, Token
+from recsys_stream.model.storage.rows import DESCRIPTION_LOST, MOST_HELD_FACTS, UNAVAILABLE, Token
 from recsys_stream.model.storage.table import Table, at
 
-MOST_CLAUSES, MOST_CLAUSE_VALUES = 32, 2000
+MOST_FIELDS, MOST_CLAUSE_VALUES = 32, 2000
+MOST_CLAUSES = MOST_FIELDS + 1
+FIRST_DATE = -1  # as a condition's field, which is then on when the item was first described or seen
 
 
 class Condition(Record):
@@ -28,31 +30,45 @@ class Eligibility(Record):
     barred: RowSet
     conditions: Table[Condition]
     count: I8  # of the conditions
-    values: Annotated[I8s, MOST_CLAUSE_VALUES]
+    date: I8  # the request's, if a filter needs it
+    values: Annotated[I8s, MOST_CLAUSE_VALUES + MOST_FIELDS * MOST_HELD_FACTS]  # those listed, and other items'
 
 
 @step
 def allows(model: Model, rules: Eligibility, row: int) -> bool:
     item = at(model.items.rows, row)
-    if not item.name.size or item.flags & UNAVAILABLE or row_sets.holds(rules.barred, row):
+    if row_sets.holds(rules.barred, row) or not item.name.size or item.flags & UNAVAILABLE:
         return False
-    return not rules.count or (not item.flags & DESCRIPTION_LOST and _meets_conditions(model, rules, row))
+    return not rules.count or _meets_conditions(model, rules, row)
 
 
 @routine
 def _meets_conditions(model: Model, rules: Eligibility, row: int) -> bool:
-    store, first = model.item_facts, fields.first_list(model, row)
     for place in range(rules.count):
-        condition, number, is_met = at(rules.conditions, place), first, False
-        while number and not is_met:
-            for token in at(store.lists, number).token:
-                if not token or is_met:
-                    break
-                is_met = _matches(rules, condition, at(store.tokens.rows, token))
-            number = at(store.lists, number).next
-        if is_met == condition.negated:
+        condition = at(rules.conditions, place)
+        if condition.field == FIRST_DATE:
+            date = at(model.activity, row).first_date
+            if not date or date < condition.low:
+                return False
+        elif (
+            at(model.items.rows, row).flags & DESCRIPTION_LOST
+            or _has(model, rules, condition, row) == condition.negated
+        ):
             return False
     return True
+
+
+@step
+def _has(model: Model, rules: Eligibility, condition: Condition, row: int) -> bool:
+    store, number = model.item_facts, fields.first_list(model, row)
+    while number:
+        for token in at(store.lists, number).token:
+            if not token:
+                break
+            if _matches(rules, condition, at(store.tokens.rows, token)):
+                return True
+        number = at(store.lists, number).next
+    return False
 
 
 @step

@@ -12,7 +12,7 @@ from recsys_stream.model.entities.subject import Query
 from recsys_stream.model.learning.profile import WIDE_EVENTS
 from recsys_stream.model.numeric import quantize
 from recsys_stream.model.numeric.simd import dot, f32, inverse_length, largest, load, store, unit
-from recsys_stream.model.numeric.top_k import Floats, keep_best
+from recsys_stream.model.numeric.top_k import Floats, keep_first
 from recsys_stream.model.ranker import neighbours
 from recsys_stream.model.serving import sketch
 from recsys_stream.model.serving.reasons import LIKE, TRENDING, own_reason
@@ -73,7 +73,7 @@ def _scan_blocks(
         for lane in range(min(BLOCK_ITEMS, size - number * BLOCK_ITEMS)):
             row = int(block.row[lane])
             if bounds[lane] > floor and eligibility.allows(model, request.rules, row):
-                count = keep_best(
+                count = keep_first(
                     rows, scores, count, row, _cosine_of(model, query, row) if cosine else score_of(model, query, row)
                 )
                 floor = scores[0] if count == len(rows) else floor
@@ -121,7 +121,7 @@ def _offer(model: Model, request: Request, row: int, rows: RowNumbers, scores: F
         row_sets.add(request.scan.met, row)
         score = score_of(model, request.subject.query, row)
         if score > scores[0] and eligibility.allows(model, request.rules, row):
-            keep_best(rows, scores, len(rows), row, score)
+            keep_first(rows, scores, len(rows), row, score)
 
 
 _walk = by_objective(_walk_neighbours)

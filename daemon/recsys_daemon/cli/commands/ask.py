@@ -31,10 +31,22 @@ def with_filters(command: Command) -> Command:
     def as_json(name: str, example: str) -> Callable[[Command], Command]:
         return flag(name, callback=_json_value, metavar="JSON", help=f"Such as '{example}'.")
 
+    def of_seen(name: str, action: str) -> Callable[[Command], Command]:
+        help = f"""{action}, or by type and age: '{{"purchase": "90d"}}'."""
+        return flag(
+            name, is_flag=False, flag_value="true", default="false", callback=_json_value, metavar="[JSON]", help=help
+        )
+
     for decorate in (
+        flag("--diversity", type=click.FloatRange(0, 1), default=0, help="How far like items are moved apart."),
         as_json("--max-per", '{"style": 1}'),
+        flag("--newer-than", metavar="AGE", help="Only items first described or seen within this time, such as 14d."),
         as_json("--where", '{"category": "shoes", "price": {"max": 80}}'),
+        flag("--max-seen", type=click.IntRange(0), help="Most items that the user has had."),
+        of_seen("--only-seen", "Only what the user has shown interest in"),
+        of_seen("--exclude-seen", "Leave out all that the user has had"),
         flag("--exclude", multiple=True, metavar="ITEM", help="Leave this item out. May be repeated."),
+        flag("--offset", type=click.IntRange(0), default=0, help="Items to skip, for pages."),
         flag("-n", type=click.IntRange(1), default=20, help="Items in a list."),
     ):
         command = decorate(command)
@@ -45,15 +57,6 @@ def with_filters(command: Command) -> Command:
 @click.argument("user", required=False)
 @with_store
 @with_filters
-@flag(
-    "--exclude-seen",
-    is_flag=False,
-    flag_value="true",
-    default="false",
-    callback=_json_value,
-    metavar="[JSON]",
-    help="""Leave out all that the user has had, or by type and age: '{"purchase": "90d"}'.""",
-)
 @flag("--recent", multiple=True, metavar="ITEM", help="An item just seen, oldest first. May be repeated.")
 @flag("--cart", multiple=True, metavar="ITEM", help="An item to go with. May be repeated.")
 @flag("--context", callback=_json_value, metavar="JSON", help="""Such as '{"device": "mobile"}'.""")
@@ -72,11 +75,12 @@ def recommend(
 
         if to is None:
             raise click.UsageError("--users needs --to, the file to write")
+        model = _load_for(ask, store, prefix)
         with progress("Writing lists") as report:
-            counts = write_lists(_load(store, prefix), users, to, ask, report)
+            counts = write_lists(model, users, to, ask, report)
         show_fields(counts, as_json)
         return
-    model = _load(store, prefix)
+    model = _load_for(ask, store, prefix)
     if user is not None and model.user_vector(user) is None:
         log.info("user %r is unknown, so this is the list for a guest", user)
     _show_list(model, _asked(model.recommend, user, **ask), as_json)
@@ -88,10 +92,11 @@ def recommend(
 @with_filters
 @flag("--method", default="factors", help="factors or neighbours.")
 @flag("--of", type=click.Choice(["items", "users"]), default="items", help="With users, ITEM is a user.")
+@flag("--user", help="Whom --exclude-seen, --only-seen and --max-seen are about.")
 @common
 def similar(item: str, store: str, prefix: str, of: str, n: int, method: str, as_json: bool, **filters: Any) -> None:
     """List the items most like one item, or the users most like one user."""
-    model = _load(store, prefix)
+    model = _load_for(filters, store, prefix)
     if (model.user_vector if of == "users" else model.describe_item)(item) is None:
         raise RecsysError(f"{of[:-1]} {item!r} is unknown")
     if of == "items":
@@ -201,6 +206,14 @@ def _load(store: str, prefix: str) -> "Recommender":
 
     announce_compiling()
     return Recommender.load(store, prefix=prefix)
+
+
+def _load_for(filters: dict[str, Any], store: str, prefix: str) -> "Recommender":
+    """And warn of the filters that do not fit it."""
+    model = _load(store, prefix)
+    for warning in _asked(model.filter_warnings, filters["where"], filters["max_per"]):
+        log.warning("%s", warning)
+    return model
 
 
 def _asked(question: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
