@@ -24,6 +24,16 @@ def _pairs(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -
     return pairs
 
 
+def checked_columns(pairs: list[tuple[str, str]], name: str) -> tuple[tuple[str, str], ...]:
+    from recsys_stream.sources.files.columns import FIELDS
+
+    columns = tuple(("timestamp" if field.lower() == "time" else field.lower(), column) for field, column in pairs)
+    for field, _ in columns:
+        if field not in (*FIELDS, "ignore"):
+            raise click.UsageError(f"{name} has no field {field!r}; use {', '.join(FIELDS)} or ignore")
+    return columns
+
+
 def _reading(
     format: str,
     columns: list[tuple[str, str]],
@@ -34,13 +44,8 @@ def _reading(
     decimal: str | None,
 ) -> "Reading":
     from recsys_stream.events.type_names import USUAL_TYPES, folded
-    from recsys_stream.sources.files.columns import FIELDS
     from recsys_stream.sources.reading import Reading, mapping_for
 
-    columns = [("timestamp" if field.lower() == "time" else field.lower(), column) for field, column in columns]
-    for field, _ in columns:
-        if field not in (*FIELDS, "ignore"):
-            raise click.UsageError(f"--columns has no field {field!r}; use {', '.join(FIELDS)} or ignore")
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except LookupError as error:
@@ -53,10 +58,19 @@ def _reading(
     # A tracker's own `click` or `rating` is not ours, so a weight for a built-in type renames nothing.
     own = {name: name for name in own if USUAL_TYPES.get(name) != name}
     objective = model_settings().get("objective")
-    return Reading(mapping, tuple(columns), type, own | dict(types), date_order, encoding, decimal, objective)
+    return Reading(
+        mapping,
+        checked_columns(columns, "--columns"),
+        type,
+        own | dict(types),
+        date_order,
+        encoding,
+        decimal,
+        objective,
+    )
 
 
-_PAIRS = {"type": Lines(), "multiple": True, "callback": _pairs}
+PAIRS = {"type": Lines(), "multiple": True, "callback": _pairs}
 
 # Gives the command `reading`, for an EventFile or a source.
 with_reading = gathering(
@@ -68,13 +82,13 @@ with_reading = gathering(
         default="native",
         help="Whose JSON the messages are. A [mapping] table changes it, or describes any other.",
     ),
-    flag("--columns", metavar="FIELD=COLUMN,...", help="A file's columns, such as user=Buyer,ignore=Notes.", **_PAIRS),
+    flag("--columns", metavar="FIELD=COLUMN,...", help="A file's columns, such as user=Buyer,ignore=Notes.", **PAIRS),
     flag(
         "--type",
         help="Of the rows of a file with no type column: by default purchase, or rating under that objective; "
         "item or user for a table.",
     ),
-    flag("--types", metavar="NAME=TYPE,...", help="The shop's names for types, such as fav=cart,ad=ignore.", **_PAIRS),
+    flag("--types", metavar="NAME=TYPE,...", help="The shop's names for types, such as fav=cart,ad=ignore.", **PAIRS),
     flag(
         "--date-order",
         type=click.Choice(["dmy", "mdy"], case_sensitive=False),

@@ -6,7 +6,8 @@ from typing import Any
 from recsys_stream.evaluation import METHODS, TASKS
 from recsys_stream.events.times import format_time
 
-_COLOURS = dict(zip(METHODS, ["#4f46e5", "#0891b2", "#6b7280", "#d97706", "#059669"], strict=True))
+_PALETTE = ["#4f46e5", "#0891b2", "#6b7280", "#d97706", "#059669", "#db2777", "#b45309", "#65a30d", "#9ca3af"]
+_COLOURS = dict(zip(METHODS, _PALETTE, strict=True))
 _WIDTH, _HEIGHT, _MARGIN = 760, 240, 44
 _STYLE = """
 body { max-width: 800px; margin: 32px auto; padding: 0 16px; color: #1a1d2b; font: 15px/1.5 system-ui, sans-serif }
@@ -21,8 +22,13 @@ def summary(result: dict[str, Any]) -> str:
     return (
         f"{result['events_learned']:,} events learned and {result['events_rejected']:,} rejected. "
         f"Lists of {result['top']} from {result['items']:,} items, asked for before each event is learned; "
-        "± is a 95% interval."
+        "± is a 95% interval. Variety is 0 if a list's items are all alike, and about 1 if they are unrelated. "
+        "Popularity is 0.5 if they are as popular as what users really choose."
     )
+
+
+def left_out(result: dict[str, Any]) -> list[str]:
+    return [f"{TASKS[task]}: left out, since {reason}." for task, reason in result["left_out"].items()]
 
 
 def tables(result: dict[str, Any]) -> dict[str, list[list[str]]]:
@@ -34,12 +40,13 @@ def tables(result: dict[str, Any]) -> dict[str, list[list[str]]]:
 
     return {
         f"{TASKS[task]}, {methods['ranker']['questions']:,} questions": [
-            ["", "hit rate", "MRR", "NDCG", "coverage"],
+            ["", "hit rate", "MRR", "NDCG", "coverage", "variety", "popularity"],
             *(
                 [
                     METHODS[method],
                     *(with_margin(figures, name) for name in ("hit_rate", "mrr", "ndcg")),
                     f"{figures['coverage']:.1%}",
+                    *(f"{figures[name]:.2f}" for name in ("variety", "popularity")),
                 ]
                 for method, figures in methods.items()
             ),
@@ -57,6 +64,7 @@ def as_html(result: dict[str, Any], log_name: str) -> str:
                 f'<tr><th style="color: {_COLOURS[method]}">{name}</th>' + "".join(f"<td>{cell}</td>" for cell in cells)
             )
         sections.append(f"<h2>{heading}</h2><table>{''.join(lines)}</table>{_curves(methods)}")
+    sections += [f"<p>{escape(line)}</p>" for line in left_out(result)]
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
         f"<h1>{title}</h1><p>{summary(result)}</p>{''.join(sections)}</html>\n"
