@@ -36,10 +36,11 @@ class Eligibility(Record):
 
 @step
 def allows(model: Model, rules: Eligibility, row: int) -> bool:
-    item = at(model.items.rows, row)
-    if row_sets.holds(rules.barred, row) or not item.name.size or item.flags & UNAVAILABLE:
+    # The item's own row comes last, since a search that rules out most items would otherwise load them all.
+    if row_sets.holds(rules.barred, row) or (rules.count and not _meets_conditions(model, rules, row)):
         return False
-    return not rules.count or _meets_conditions(model, rules, row)
+    item = at(model.items.rows, row)
+    return bool(item.name.size and not item.flags & UNAVAILABLE)
 
 
 @routine
