@@ -14,7 +14,7 @@ from recsys_stream.model.engine import Engine
 from recsys_stream.model.entities.history import TIMELINE_EVENTS
 from recsys_stream.model.learning.profile import WIDE_EVENTS
 from recsys_stream.model.numeric.top_k import Floats
-from recsys_stream.model.serving import descriptions, lists, queries, ranked, reasons, search
+from recsys_stream.model.serving import audience, descriptions, lists, queries, ranked, reasons, search, trending
 from recsys_stream.model.serving.filters import allowed_unknown
 from recsys_stream.model.serving.known_fields import KnownFields
 from recsys_stream.model.serving.ordering import Method, Ranked
@@ -110,7 +110,7 @@ class Questions:
                 engine.reader, neighbours[0].still_there(engine.reader, neighbours[1], of_users=False)
             )
         if method == "popular" or (method == "ranker" and queries.is_guest(engine.reader.request.subject)):
-            return "popular", lists.by_popularity(engine.reader)
+            return "popular", trending.by_context(engine.reader, asker.context)
         return method, lists.by_ranker(engine.reader, *opened) if method == "ranker" else lists.by_query(engine.reader)
 
     def similar_items(
@@ -138,6 +138,52 @@ class Questions:
                 return self._list(lists.by_query(engine.reader, cosine=True), filters, n)
             cosines = matrix.still_there(engine.reader, matrix.similar_items(row)[0], of_users=False)
             return self._list(lists.by_scores(engine.reader, cosines, fill=False), filters, n)
+
+    def bought_together(
+        self,
+        items: Iterable[Id] | Id,
+        n: int = 20,
+        *,
+        user: Id | None = None,
+        at: int | None = None,
+        **filter_arguments: Unpack[FilterArguments],
+    ) -> list[Scored]:
+        """What goes into a basket with these, and not merely into every basket. Unknown items have none.
+
+        `user` is whom the filters on seen items are about.
+        """
+        engine, n, given = self.engine, checked_count(n, "n"), items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+        asker, filters = make_asker(user, (), given, None, at), self._filters(filter_arguments)
+        with engine.lock:
+            date, known = lists.open_request(engine.reader, asker, filters)
+            if not known:
+                return []
+            engine.update_sketch()
+            queries.ask_for_cart(engine.model, engine.reader.request.subject, known)
+            if engine.settings.objective != "softmax":
+                return self._list(lists.by_query(engine.reader), filters, n)
+            return self._list(lists.by_ranker(engine.reader, date, known, together=True), filters, n, True)
+
+    def audience(
+        self,
+        item: Id,
+        n: int = 20,
+        *,
+        at: int | None = None,
+        offset: int = 0,
+        exclude: Iterable[Id] = (),
+        exclude_seen: bool | Mapping[str, str | bool] = False,
+        only_seen: bool | Mapping[str, str | bool] = False,
+        candidates: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> list[Scored]:
+        """The users most likely to want an item, best first, as (user, score). The filters are on users."""
+        engine, time = self.engine, make_asker(None, (), (), None, at).at
+        filters = make_filters(
+            engine.codes, offset=offset, exclude=exclude, exclude_seen=exclude_seen, only_seen=only_seen, candidates=candidates, where=where
+        )
+        found = audience.best_users(engine.reader, engine.lock, id_bytes(item), checked_count(n, "n"), filters, time)
+        return list(map(_as_scored, found))
 
     def unknown_candidates(
         self, *, recent: Iterable[Id] = (), cart: Iterable[Id] = (), **filter_arguments: Unpack[FilterArguments]

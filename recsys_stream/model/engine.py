@@ -20,7 +20,7 @@ from recsys_stream.model.learning import ingest
 from recsys_stream.model.learning.profile import FIRST_BLEND
 from recsys_stream.model.learning.workspace import Workspace, workspace_caps
 from recsys_stream.model.numeric.top_k import Floats
-from recsys_stream.model.ranker.signals import CART_PRIOR, PRIOR
+from recsys_stream.model.ranker.signals import CART_PRIOR, CART_TAUGHT, PRIOR
 from recsys_stream.model.records import Variant
 from recsys_stream.model.serving import sketch
 from recsys_stream.model.serving.workspace import ModelReader
@@ -73,6 +73,7 @@ class Engine:
         compiled.fading[:], compiled.skips_repeats[NEWCOMERS], compiled.is_logged[LOGGED] = FADING, 1, 1
         compiled.prior[list(PRIOR)] = list(PRIOR.values())
         compiled.cart_prior[list(CART_PRIOR)] = list(CART_PRIOR.values())
+        compiled.cart_taught[CART_TAUGHT] = 1
         compiled.objective = OBJECTIVES[settings.objective]
         for name in ("user_idle", "item_idle", "visitor_idle"):
             setattr(compiled, name, parse_seconds(getattr(settings, name), name))

@@ -1,15 +1,15 @@
 """Which items a request allows."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import fields
 from recsys_stream.model.records import F8, I8, Flag, I8s, Record
 from recsys_stream.model.storage import row_sets
-from recsys_stream.model.storage.layout import Model
+from recsys_stream.model.storage.layout import FactStore, Model
 from recsys_stream.model.storage.row_sets import RowSet
-from recsys_stream.model.storage.rows import DESCRIPTION_LOST, MOST_HELD_FACTS, UNAVAILABLE, Token
+from recsys_stream.model.storage.rows import DESCRIPTION_LOST, MOST_HELD_FACTS, UNAVAILABLE, Token, User
 from recsys_stream.model.storage.table import Table, at
 
 MOST_FIELDS, MOST_CLAUSE_VALUES = 32, 2000
@@ -53,15 +53,25 @@ def _meets_conditions(model: Model, rules: Eligibility, row: int) -> bool:
                 return False
         elif (
             at(model.items.rows, row).flags & DESCRIPTION_LOST
-            or _has(model, rules, condition, row) == condition.negated
+            or _has(model.item_facts, fields.first_list(model, row), rules, condition) == condition.negated
         ):
             return False
     return True
 
 
 @step
-def _has(model: Model, rules: Eligibility, condition: Condition, row: int) -> bool:
-    store, number = model.item_facts, fields.first_list(model, row)
+def allows_user(model: Model, rules: Eligibility, user: User) -> bool:
+    store = model.user_facts
+    for place in range(rules.count):
+        condition = at(rules.conditions, place)
+        if _has(store, int(at(store.descriptions, user.description).facts), rules, condition) == condition.negated:
+            return False
+    return True
+
+
+@step
+def _has(store: FactStore[Any], number: int, rules: Eligibility, condition: Condition) -> bool:
+    """From the list `number` on."""
     while number:
         for token in at(store.lists, number).token:
             if not token:

@@ -25,6 +25,7 @@ class Subject(Record):
     user_parts: Parts
     context_parts: Parts
     query: Query
+    browsing: F4  # how far the query goes by the latest clicks alone
     blend_parts: Annotated[F4s, LONG + 1, width]  # what the query was blended from
 
 

@@ -8,11 +8,12 @@ from recsys_stream.events.omissions import DELETED_ITEM, ERASED_USER, FIRST_OMIS
 from recsys_stream.events.schema import CLICK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel, step
-from recsys_stream.model.entities import activity, contexts, eviction, history, lifecycle, ratings, retirement
+from recsys_stream.model.entities import activity, context_counts, contexts, eviction, history, lifecycle, ratings, retirement
 from recsys_stream.model.entities.clock import DAY, advance, date_of, note_arrival, time_of
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs
 from recsys_stream.model.learning import catalogue, objective, prefetch, replay
+from recsys_stream.model.learning.profile import is_browsing
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import recent_keys, registry
 from recsys_stream.model.storage.layout import Model
@@ -121,6 +122,9 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
         replay.offer(model, user, example)
         if model.settings.weights[example.kind] > 0:
             _count(model, user_row, item_row, time_of(model.clock, row.time), date, in_basket)
+            if row.facts_size:
+                context = stated[row.facts_at : row.facts_at + row.facts_size]
+                context_counts.count(model, context, row.item_hash, item_row, time_of(model.clock, row.time))
     history.append(model, user, item_row, date, int(example.kind), in_basket, rating, work.subject.timeline)
     history.join_audience(model, user_row, item_row)
     activity.note_date(model, item_row, date)
@@ -133,6 +137,7 @@ def _interaction(model: Model, work: Workspace, row: Row, stated: Rows, text: By
     if row.kind in (PURCHASE, RATING) or (counted.total and counted.counted_at - counted.first_at >= DAY):
         item.flags |= ESTABLISHED
     model.counts.learned += 1
+    model.counts.browsed += is_browsing(int(row.kind))
 
     replay.replay_due(model, work)
     objective.after_event(model, work)

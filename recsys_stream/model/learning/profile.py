@@ -6,6 +6,7 @@ length of history, is what lets one default suit both.
 
 import numpy as np
 
+from recsys_stream.events.schema import CLICK, FIRST_CUSTOM
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities.history import Timeline
 from recsys_stream.model.entities.popularity import APPEAL_WEIGHT
@@ -21,6 +22,7 @@ WIDE_EVENTS = 128
 SHORT_DECAY, WIDE_DECAY = 0.5, 0.99
 FIRST_BLEND, BLEND_STEP = 3.0, 0.3
 DISLIKE_SCORE = -3.0
+TAUGHT_BROWSING = 0.1  # of a shop's events
 
 
 @step
@@ -52,6 +54,8 @@ def write_query(model: Model, subject: Subject) -> None:
     query = features.user_side(model, subject)[0]
     for part in range(LONG + 1):
         query += load_row(subject.blend_parts, part) * model.blend.weight[bucket, part]
+    subject.browsing = _untaught_browsing(model, timeline)
+    query += load_row(subject.blend_parts, SHORT) * (subject.browsing * model.settings.tune[49] / 2) + load_row(subject.blend_parts, WIDE) * (subject.browsing * model.settings.tune[49] / 2)
     for place in range(end - 1, -1, -1):
         if weights[timeline.kind[place]] < 0 and not _is_overruled(model, timeline, place):
             disliked = load(at(model.items.rows, timeline.item[place]).vector)
@@ -59,6 +63,23 @@ def write_query(model: Model, subject: Subject) -> None:
     store(subject.query.vector, query)
     subject.query.popularity_weight = subject.query.bias_weight = APPEAL_WEIGHT
     subject.query.constant = subject.query.trend_weight = 0
+
+
+@step
+def is_browsing(kind: int) -> bool:
+    return kind == CLICK or kind >= FIRST_CUSTOM
+
+
+@step
+def _untaught_browsing(model: Model, timeline: Timeline) -> float:
+    """Orders teach that staples follow anything, which is wrong for a visitor who looks around.
+
+    So in a shop that has sent few clicks, this is near 1 for a history of nothing but clicks.
+    """
+    untaught, clicks = 1 - model.counts.browsed / (TAUGHT_BROWSING * max(model.counts.learned, 1)), 0
+    while untaught > 0 and clicks < timeline.length and is_browsing(int(timeline.kind[clicks])):
+        clicks += 1
+    return untaught * (clicks / timeline.events) ** 2 if clicks else 0.0
 
 
 @step

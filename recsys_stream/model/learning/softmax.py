@@ -19,7 +19,7 @@ from recsys_stream.model.learning.negatives import DRAWN_NEGATIVES
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.numeric.sgd import step_bias, stepped
 from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, inverse_length, load, store, unit
-from recsys_stream.model.ranker import neighbours, recent_items, training, traits
+from recsys_stream.model.ranker import cart_training, neighbours, recent_items, training, traits
 from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import READ_EVENTS
@@ -38,7 +38,6 @@ VISITOR, CUSTOMER = (9.0, 2.0, 0.6), (3.5, 0.0, 0.85)
 
 DENSE_BLEND_STEPS, THIN_BLEND_EVERY = 2000, 8
 SMALL_BASKET, THIN_PAIRS_EVERY = 4, 4  # the pairs in a large basket say little, and cost the most
-LARGEST_CART = 10
 DAILY_EVENTS = 500  # past this, a user's say in what is shared fades quickly
 MOST_REPEATS = 4  # of an item among a user's last 8 events, that still add to its popularity
 
@@ -61,8 +60,8 @@ def observe(model: Model, work: Workspace, user: User, example: Example, date: i
     subject = work.subject
     if not in_basket and training.note_basket(model, user, example.user, date, subject.context_parts.length > 0):
         _open_example(model, work, user, example.user, date)
-    if in_basket and model.counts.learned >= model.cart_ranker.next_example:
-        _offer_cart(model, work, user, example.user, date)
+    if not in_basket and cart_training.is_due(model):
+        cart_training.teach(model, work.trainer, subject)
     training.label_example(model, example)
     timeline = history.begin(subject.timeline)
     steps = model.blend.steps[profile.length_bucket(user.events)]
@@ -115,27 +114,7 @@ def _open_example(model: Model, work: Workspace, user: User, reference: int, dat
     history.read_history(model, user, history.begin(subject.timeline), READ_EVENTS)
     gather_user_parts(model, user, subject.user_parts)
     profile.write_query(model, subject)
-    training.open_example(model, work.trainer.candidates, subject, reference, date, 0)
-
-
-@routine
-def _offer_cart(model: Model, work: Workspace, user: User, reference: int, date: int) -> None:
-    """Perhaps show the cart ranker a request with the basket so far as its cart."""
-    subject, size = work.subject, 1
-    timeline = history.begin(subject.timeline)
-    history.read_history(model, user, timeline, LARGEST_CART + 1)
-    while size <= timeline.length and timeline.in_basket[size - 1]:
-        size += 1
-    if size > min(LARGEST_CART, timeline.length) or draw_share(model) > model.settings.tune[5]:
-        return
-    training.close_example(model, work.trainer, True)
-    if draw_share(model) < model.settings.tune[7]:
-        timeline.length, timeline.events, timeline.taste, subject.user_parts.length = size, size, 0, 0
-    else:
-        history.read_history(model, user, history.begin(timeline), READ_EVENTS)
-        gather_user_parts(model, user, subject.user_parts)
-    profile.write_query(model, subject)
-    training.open_example(model, work.trainer.candidates, subject, reference, date, size)
+    training.open_example(model, work.trainer.candidates, subject, reference, date)
 
 
 @routine

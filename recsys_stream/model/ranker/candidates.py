@@ -39,11 +39,16 @@ SMOOTHING = 3  # events, added to an item's own when its neighbours' weights bec
 @routine
 def tally_all(model: Model, subject: Subject, found: Candidates, date: int, now: int) -> None:
     """At a time given both as a date and by the model's clock."""
-    found.serial, found.tallies.extent.used, found.now = next_serial(found.serial), 1, now
-    found.cart.size = 0
-    _tally_history(model, found, subject.timeline, date)
+    tally_own(model, found, subject.timeline, date, now)
     _tally_neighbours(model, found)
     recent_items.score(model, subject.query, found)
+
+
+@routine
+def tally_own(model: Model, found: Candidates, timeline: Timeline, date: int, now: int) -> None:
+    found.serial, found.tallies.extent.used, found.now = next_serial(found.serial), 1, now
+    found.cart.size = 0
+    _tally_history(model, found, timeline, date)
     if model.ranker.trait_fields[0]:
         traits.tally(model, found)
     found.shop_pace = 1 / (1 + lane_of(counts_at(model, at(model.activity, 0), now), DAYS_7))
@@ -159,8 +164,8 @@ def pair_unlearned(model: Model, found: Candidates, timeline: Timeline, unlearne
                 break
             if earlier.basket and later.basket and earlier.item != later.item:
                 _add_neighbour(later, _shares_of(model, found, earlier), weight)
-                _add_neighbour(earlier, _shares_of(model, found, later), weight * neighbours.BACKWARD_SHARE)
-                weight *= neighbours.FADING_PER_ITEM
+                _add_neighbour(earlier, _shares_of(model, found, later), weight * model.settings.tune[36])
+                weight *= model.settings.tune[37]
 
 
 @step
@@ -190,10 +195,10 @@ def _is_current(model: Model, tally: Tally) -> bool:
 def choose(model: Model, found: Candidates, rules: Eligibility | None) -> int:
     """Put the candidates' rows in `found.rows`, and return how many there are. A lesson has no `rules`."""
     own = MOST_OWN - MOST_FROM_BASKETS * (found.cart.size > 0)
-    count = _choose_best(model, found, rules, 0, own, 1 + found.cart.distinct * (found.cart.size > 0), found.own_items + 1)
+    count = _choose_best(model, found, rules, 0, own, 1, found.own_items + 1)
     count = _choose_best(model, found, rules, count, MOST_NEIGHBOURS, found.own_items + 1, found.tallies.extent.used)
     if found.cart.size:
-        count = _choose_companions(model, found, rules, count)
+        count = choose_companions(model, found, rules, count)
     end = count + MOST_RECENT_ITEMS
     for number in range(RECENT_BLOCKS):
         for lane in range(LANES):
@@ -206,8 +211,8 @@ def choose(model: Model, found: Candidates, rules: Eligibility | None) -> int:
     return count
 
 
-@step
-def _choose_companions(model: Model, found: Candidates, rules: Eligibility | None, start: int) -> int:
+@routine
+def choose_companions(model: Model, found: Candidates, rules: Eligibility | None, start: int) -> int:
     cart, count = found.cart, 0
     rows, scores = found.rows[start : start + MOST_FROM_BASKETS], found.scores[start : start + MOST_FROM_BASKETS]
     for slot in cart.companion_slots[: cart.companions]:
@@ -215,19 +220,13 @@ def _choose_companions(model: Model, found: Candidates, rules: Eligibility | Non
         row, merit = companion.item, companion.weights[carts.OF_SMALL] + companion.weights[carts.OF_RECENT]
         if count < len(rows) or merit > scores[0]:
             tally = tally_of(found, row)
-            is_left = not (tally.is_chosen or tally.is_disliked or _is_in_cart(found, row))
+            is_left = not (tally.is_chosen or tally.is_disliked)
             if is_left and at(model.items.rows, row).generation == companion.generation and _allows(model, rules, row):
                 count = keep_best(rows, scores, count, row, merit)
     for row in rows[:count]:
         open_tally(model, found, row, at(model.items.rows, row).generation).is_chosen = True
         prefetch(model.activity, row)
     return start + count
-
-
-@step
-def _is_in_cart(found: Candidates, row: int) -> bool:
-    mark = at(found.places, row)
-    return bool(mark.serial == found.serial and mark.place <= found.cart.distinct)
 
 
 @step

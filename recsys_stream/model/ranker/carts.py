@@ -4,9 +4,10 @@ import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import baskets
+from recsys_stream.model.entities.activity import DAYS_60, counts_at
 from recsys_stream.model.entities.clock import DAY
 from recsys_stream.model.entities.history import Timeline
-from recsys_stream.model.numeric.simd import dot, f32, filled, load, load_row, store, store_row, unit
+from recsys_stream.model.numeric.simd import dot, f32, filled, lane_of, load, load_row, store, store_row, unit
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.tallies import (
     CART_ITEMS,
@@ -25,7 +26,7 @@ from recsys_stream.model.storage.row_sets import next_serial
 from recsys_stream.model.storage.table import at, clear, prefetch
 
 # What a basket adds to each of its items. The first three are shares of a cart item's baskets.
-SHARE, OF_SMALL, OF_RECENT, COSINE, OVERLAP, COUNT = range(6)
+SHARE, OF_SMALL, OF_RECENT, COSINE, COUNT = range(5)
 READ_LINES = 30_000  # for a whole cart
 LONGEST_READ = 300  # lines of one basket
 SMOOTHING = 3  # baskets
@@ -37,10 +38,10 @@ def tally(model: Model, found: Candidates, timeline: Timeline, size: int, date: 
     """Over the baskets of the timeline's first `size` items, but for `own_basket`."""
     cart = found.cart
     cart.serial, cart.size, cart.matches, cart.companions = next_serial(cart.serial), min(size, CART_ITEMS), 0, 0
-    direction, cart.distinct = filled(found.directions, 0), 0
-    for place in range(size):
-        if tally_of(found, timeline.item[place]).item:
-            cart.distinct = max(cart.distinct, at(found.places, timeline.item[place]).place)
+    direction, cart.lines = filled(found.directions, 0), 0
+    shop = counts_at(model, at(model.activity, 0), found.now)
+    store(cart.per_60_days, shop * (model.settings.tune[53] / (lane_of(shop, DAYS_60) + 1)))
+    cart.ever_per_60_days = at(model.activity, 0).total / (lane_of(shop, DAYS_60) + 1)
     for place in range(cart.size):
         direction += unit(load(at(model.items.rows, timeline.item[place]).vector))
         _match(model, cart, int(timeline.item[place]), date, own_basket)
@@ -55,7 +56,7 @@ def _match(model: Model, cart: Cart, row: int, date: int, own_basket: int) -> No
     """Weigh the item's newest baskets."""
     line, count, lines = baskets.newest_line(model, row), 0, 0
     small = recent = f32(0)
-    while line and count < MATCHED_BASKETS // cart.size and lines < model.settings.tune[0] // cart.size:
+    while line and count < MATCHED_BASKETS // cart.size and lines < model.settings.tune[0 if own_basket else 56] // cart.size:
         number = baskets.basket_of(model, line)
         if number and number != own_basket:
             basket = at(model.baskets, number)
@@ -64,8 +65,6 @@ def _match(model: Model, cart: Cart, row: int, date: int, own_basket: int) -> No
             cart.of_item[count], cart.smallness[count], cart.recency[count] = number, smallness, recency
             small, recent, count, lines = small + smallness, recent + recency, count + 1, lines + min(basket.size, LONGEST_READ)
         line, lines = baskets.earlier_of_item(model, line, row), lines + 1
-    events = max(at(model.activity, row).total, count)
-    rarity = np.log(f32(1) + at(model.activity, 0).total / (events + 10)) / 8
     each = f32(100 / cart.size)
     for place in range(count):
         weights = cart.weights[_place_of(cart, cart.of_item[place])]
@@ -73,7 +72,6 @@ def _match(model: Model, cart: Cart, row: int, date: int, own_basket: int) -> No
         weights[OF_SMALL] += each * cart.smallness[place] / (small + SMOOTHING)
         weights[OF_RECENT] += each * cart.recency[place] / (recent + 1)
         weights[COSINE] += each * cart.smallness[place] / (count + SMOOTHING) * np.sqrt(count / (count + 50))
-        weights[OVERLAP] += rarity
         weights[COUNT] += 1
 
 
@@ -91,9 +89,8 @@ def _place_of(cart: Cart, basket: int) -> int:
 
 @step
 def _spread(model: Model, cart: Cart, place: int) -> None:
-    basket, each = at(model.baskets, cart.matched[place]), cart.weights[place]
-    # Only a basket with several of the cart's items adds to this.
-    each[OVERLAP] *= each[OVERLAP] * (each[COUNT] - 1) / each[COUNT] * 10 / (basket.size + 4)
+    basket = at(model.baskets, cart.matched[place])
+    cart.lines += (min(basket.size, LONGEST_READ) - 1) * cart.weights[place, COUNT]
     weights, line = load_row(cart.weights, place), int(basket.last)
     for _ in range(min(basket.size, LONGEST_READ, MOST_COMPANIONS - cart.companions)):
         held = at(model.basket_lines, line)
@@ -128,11 +125,27 @@ def companion_of(model: Model, cart: Cart, row: int) -> Companion:
 
 
 @step
+def popularity(model: Model, found: Candidates, signals: Floats) -> float:
+    """An item's events, or as many as it would have had at its present share, if that is more."""
+    return max(signals[signal.COUNT_EVER], signals[signal.COUNT_60_DAYS] * found.cart.ever_per_60_days * model.settings.tune[52])
+
+
+@step
+def without_trend(found: Candidates, signals: Floats, power: float) -> None:
+    """A run on an item does not make it go with everything. One that has stopped selling still falls."""
+    for count in (signal.COUNT_12_HOURS, signal.COUNT_7_DAYS, signal.NEWCOMERS_7_DAYS):
+        signals[count] = min(signals[count], signals[signal.COUNT_60_DAYS] * found.cart.per_60_days[count - signal.COUNT_12_HOURS] * max(signals[signal.BASKET_LIFT] / 10, 1) ** power)
+
+
+@step
 def gather(model: Model, found: Candidates, row: int, signals: Floats) -> None:
     cart = found.cart
     weights = companion_of(model, cart, row).weights
     signals[signal.BASKET_SHARE], signals[signal.SMALL_BASKET_SHARE] = weights[SHARE], weights[OF_SMALL]
-    signals[signal.RECENT_BASKET_SHARE], signals[signal.BASKET_OVERLAP] = weights[OF_RECENT], weights[OVERLAP]
-    signals[signal.BASKET_COSINE] = 20 * weights[COSINE] / np.sqrt(at(model.activity, row).total + 10)
+    signals[signal.RECENT_BASKET_SHARE] = weights[OF_RECENT]
+    events = popularity(model, found, signals)
+    signals[signal.BASKET_COSINE] = 20 * weights[COSINE] / np.sqrt(events + 10)
+    by_chance = cart.lines * events / (at(model.activity, 0).total + 1)
+    signals[signal.BASKET_LIFT] = model.settings.tune[51] * (weights[COUNT] + 3) / (by_chance + 3)
     signals[signal.SHARED_BASKETS] = weights[COUNT]
     signals[signal.CART_SIZE], signals[signal.CART_BASKETS] = cart.size, cart.matches

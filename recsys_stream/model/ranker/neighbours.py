@@ -49,8 +49,8 @@ def pair(model: Model, target: int, context: Parts) -> None:
             is_new &= context.row[earlier] != other
         if is_new and other != target and paired < PAIRED_ITEMS:
             _add(model, other, target, weight)
-            _add(model, target, other, weight * BACKWARD_SHARE)
-            weight, paired = weight * FADING_PER_ITEM, paired + 1
+            _add(model, target, other, weight * model.settings.tune[36])
+            weight, paired = weight * model.settings.tune[37], paired + 1
 
 
 @step

@@ -71,6 +71,8 @@ def prepare(model: Model, scorer: Scorer, for_cart: bool) -> None:
     store(scorer.scale, 1 / (root(load(ranker_for(model, scorer.for_cart).variance)) + LEAST_DEVIATION))
     for place in range(PLAIN_SIGNALS, SIGNALS):  # features may come at any time, and must not come as a shock
         scorer.scale[place] = 1
+    if for_cart:
+        store(scorer.scale, load(scorer.scale) * load(model.settings.cart_taught))
 
 
 @step

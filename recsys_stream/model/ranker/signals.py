@@ -18,7 +18,8 @@ from recsys_stream.model.storage.table import at
 
 # Until the network has learned, these weights alone make the order. It learns what to add to them.
 PRIOR = {signal.FACTOR_SCORE: 2.0, signal.CO_SHARE: 0.3, signal.LAST_90_DAYS: 0.5, signal.IS_OWN: 1.0}
-CART_PRIOR = {signal.FACTOR_SCORE: 0.8, signal.CO_SHARE: 0.2, signal.RECENT_BASKET_SHARE: 0.15, signal.BASKET_COSINE: 0.45, signal.BASKET_OVERLAP: 0.1, signal.COUNT_12_HOURS: 0.15, signal.NEWCOMERS_7_DAYS: 0.15, signal.HOURS_SINCE: -0.12, signal.LIKE_NEAREST: 0.4, signal.LIKE_HISTORY: 0.4, signal.LIKE_TASTE: 0.5}
+CART_PRIOR = {signal.BASKET_COSINE: 1.1, signal.SHARED_BASKETS: 0.15, signal.BASKET_LIFT: 0.0, signal.RECENT_BASKET_SHARE: 0.05, signal.CO_COUNT: 0.15, signal.CO_WIDE: 0.05, signal.COUNT_12_HOURS: 0.25, signal.COUNT_60_DAYS: -0.4, signal.COUNT_EVER: 0.25, signal.NEWCOMERS_7_DAYS: 0.15, signal.ITEM_REPEAT_RATE: -0.2, signal.LIKE_LAST: 0.35, signal.LIKE_NEAREST: 0.5, signal.LIKE_HISTORY: 0.55}
+CART_TAUGHT = [*range(signal.COUNT_12_HOURS, signal.COUNT_EVER + 1), signal.HISTORY_EVENTS, signal.ITEM_REPEAT_RATE, signal.FAMILY_90_DAYS, signal.FAMILY_14_DAYS, *range(signal.TRAIT_TASTE, signal.CART_SIGNALS)]
 
 
 @step

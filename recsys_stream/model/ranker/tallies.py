@@ -65,8 +65,11 @@ class Companion(Record):
 
 class Cart(Record):
     size: I8  # 0 if the list is not for a cart
-    distinct: I8  # its items have the first so many tallies
     serial: I4
+    lines: F4  # in the baskets that were read, besides those of its own items
+    # The whole shop's counts over its count for 60 days.
+    per_60_days: Annotated[F4s, 4]
+    ever_per_60_days: F4
     # One item's baskets.
     of_item: Annotated[I4s, MATCHED_BASKETS]
     smallness: Annotated[F4s, MATCHED_BASKETS]

@@ -7,16 +7,16 @@ label it as they come, and it becomes a lesson when the next example opens.
 import numpy as np
 
 from recsys_stream.jit import routine, step
-from recsys_stream.model.entities import baskets, history
+from recsys_stream.model.entities import history
 from recsys_stream.model.entities.clock import draw_below, draw_share
 from recsys_stream.model.entities.subject import Subject
 from recsys_stream.model.numeric.simd import f32, filled, first_lane_of, load, maximum, store, store_row
-from recsys_stream.model.ranker import candidates, carts, network, seasons, signals
+from recsys_stream.model.ranker import candidates, network, seasons, signals
 from recsys_stream.model.ranker.network import Backward, Scorer
 from recsys_stream.model.ranker.tallies import Candidates
 from recsys_stream.model.records import Record
 from recsys_stream.model.storage.layout import Model
-from recsys_stream.model.storage.ranker_records import IS_OWN, LESSON_CANDIDATES, Candidate, Lesson, Ranker
+from recsys_stream.model.storage.ranker_records import LESSON_CANDIDATES, Candidate, Lesson, Ranker
 from recsys_stream.model.storage.rows import Example, User
 from recsys_stream.model.storage.table import SavedTable, at, edit, edit_beside, next_in_ring
 
@@ -40,9 +40,8 @@ class Trainer(Record):
 def note_basket(model: Model, user: User, reference: int, date: int, has_context: bool) -> bool:
     """Call before a basket's first event is learned. Returns whether an example is due."""
     ranker = model.ranker
-    for each in (ranker, model.cart_ranker):
-        if each.open_user == reference:
-            each.open_user = 0  # that basket is over
+    if ranker.open_user == reference:
+        ranker.open_user = 0  # that basket is over
     if user.events:
         ranker.gaps += 1
         log_gap = np.log(f32(max(date - history.latest_date(model, user), 1)))
@@ -52,35 +51,35 @@ def note_basket(model: Model, user: User, reference: int, date: int, has_context
 
 @step
 def label_example(model: Model, example: Example) -> None:
-    for ranker in (model.ranker, model.cart_ranker):
-        if ranker.open_user == example.user:
-            place = first_lane_of(ranker.open_item, example.target & 0xFFFFFFFF)
-            if place < ranker.open_size:  # repeats within a basket add up as squares
-                ranker.open_label[place] = np.hypot(ranker.open_label[place], model.settings.weights[example.kind])
+    ranker = model.ranker
+    if ranker.open_user == example.user:
+        place = first_lane_of(ranker.open_item, example.target & 0xFFFFFFFF)
+        if place < ranker.open_size:  # repeats within a basket add up as squares
+            ranker.open_label[place] = np.hypot(ranker.open_label[place], model.settings.weights[example.kind])
+
+
+@step
+def put_off(model: Model, ranker: Ranker, gaps: float) -> None:
+    """Its next example."""
+    gap = min(np.sqrt(model.counts.learned) / DENSITY, LONGEST_GAP) * gaps
+    ranker.next_example = max(ranker.next_example + gap, model.counts.learned - MOST_OWED)
 
 
 @routine
-def open_example(model: Model, found: Candidates, subject: Subject, reference: int, date: int, cart: int) -> None:
-    """For the cart ranker, the timeline starts with `cart` items of the basket."""
-    ranker, learned, timeline = network.ranker_for(model, cart > 0), model.counts.learned, subject.timeline
-    gaps = model.settings.tune[2] if cart else model.settings.tune[25] if timeline.events < seasons.VISIT_EVENTS else 1
-    gap = min(np.sqrt(learned) / DENSITY, LONGEST_GAP) * gaps
-    ranker.next_example = max(ranker.next_example + gap, learned - MOST_OWED)
+def open_example(model: Model, found: Candidates, subject: Subject, reference: int, date: int) -> None:
+    ranker = model.ranker
+    put_off(model, ranker, model.settings.tune[25] if subject.timeline.events < seasons.VISIT_EVENTS else 1.0)
     candidates.tally_all(model, subject, found, date, model.clock.now)
-    if cart:
-        carts.tally(model, found, timeline, cart, date, baskets.open_basket(model, reference, timeline))
     ranker.open_user, ranker.open_size = reference, candidates.choose(model, found, None)
     for place in range(ranker.open_size):
         ranker.open_item[place], ranker.open_label[place] = found.rows[place], 0
-        signals.gather(model, subject.query, found, found.rows[place], edit_beside(_open_signals(model, cart > 0), place + 1), cart > 0)
+        signals.gather(model, subject.query, found, found.rows[place], edit_beside(model.open_signals, place + 1), False)
 
 
 @routine
 def close_example(model: Model, trainer: Trainer, for_cart: bool) -> None:
     ranker, lessons, positives = network.ranker_for(model, for_cart), model.cart_lessons if for_cart else model.lessons, 0
     for place in range(ranker.open_size):
-        if for_cart and ranker.open_label[place] and at(model.open_cart_signals, place + 1).signals[IS_OWN]:
-            ranker.open_label[place] *= model.settings.tune[3]
         positives += ranker.open_label[place] > 0
     if not positives:
         return
@@ -93,14 +92,14 @@ def close_example(model: Model, trainer: Trainer, for_cart: bool) -> None:
     network.learn(model, trainer.scorer, lesson, trainer.backward)
     for _ in range(int(model.settings.tune[4 if for_cart else 26])):
         earlier = at(lessons, 1 + draw_below(model, lessons.extent.used - 1))
-        if not for_cart and seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * PAUSED_PER_REPLAY:
+        if not for_cart and seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * model.settings.tune[43]:
             earlier = seasons.out_of_season(model, earlier, trainer.revised)
         network.learn(model, trainer.scorer, earlier, trainer.backward)
 
 
 @step
 def _open_signals(model: Model, for_cart: bool) -> SavedTable[Candidate]:
-    return model.open_cart_signals if for_cart else model.open_signals
+    return model.cart_signals if for_cart else model.open_signals
 
 
 @step

@@ -69,8 +69,8 @@ def by_query(reader: ModelReader, cosine: bool = False) -> Method:
     return best if is_exact else in_tiers(best, FIRST_TIER_OF_HEAD, reader.items)
 
 
-def by_ranker(reader: ModelReader, date: int, unlearned: int) -> Method:
-    ranked.prepare(reader.model, reader.request, date, unlearned)
+def by_ranker(reader: ModelReader, date: int, unlearned: int, together: bool = False) -> Method:
+    ranked.prepare(reader.model, reader.request, date, unlearned, together)
 
     def best(n: int, candidates: RowNumbers | None) -> Ranked:
         if candidates is not None:

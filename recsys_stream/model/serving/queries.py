@@ -84,6 +84,15 @@ def is_guest(subject: Subject) -> bool:
 
 
 @brief_kernel
+def ask_for_cart(model: Model, subject: Subject, size: int) -> None:
+    """Write the query anew, from the timeline's first items alone."""
+    timeline, length = subject.timeline, subject.timeline.length
+    timeline.length, timeline.events, timeline.taste, subject.user_parts.length = size, size, 0, 0
+    objective.write_query(model, subject)
+    timeline.length = length
+
+
+@brief_kernel
 def ask_for_popular(model: Model, query: Query) -> None:
     store(query.vector, filled(query.vector, 0))
     query.bias_weight, query.popularity_weight, query.trend_weight = 0, 0, 1

@@ -8,7 +8,7 @@ from recsys_stream.model.entities import eligibility
 from recsys_stream.model.entities.clock import DAY, date_of
 from recsys_stream.model.numeric.simd import dot, f32, load
 from recsys_stream.events.schema import CART
-from recsys_stream.model.entities.popularity import APPEAL_WEIGHT
+from recsys_stream.model.entities.popularity import APPEAL_WEIGHT, one_event_now
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker import candidates, carts, network, new_items, signals
 from recsys_stream.model.ranker.tallies import tally_of
@@ -27,10 +27,12 @@ LEAST_CART_LESSONS = 30
 
 
 @brief_kernel
-def prepare(model: Model, request: Request, date: int, unlearned: int) -> None:
+def prepare(model: Model, request: Request, date: int, unlearned: int, together: bool) -> None:
     """The first `unlearned` items of the timeline have no times, and are taken to come at the shop's usual pace."""
     timeline, found, gap = request.subject.timeline, request.candidates, np.exp(model.ranker.log_gap)
-    cart = 0
+    cart, length = 0, timeline.length
+    if together:  # the rest of the timeline is only there for the filters
+        timeline.length = unlearned
     while cart < unlearned and timeline.kind[cart] == CART:
         cart += 1
     for place in range(cart, unlearned):
@@ -46,10 +48,11 @@ def prepare(model: Model, request: Request, date: int, unlearned: int) -> None:
         if model.settings.tune[40]:
             candidates.pair_unlearned(model, found, timeline, unlearned)
         found.shared[signal.LAST_ITEM_7_DAYS] += 1
+    timeline.length = length
     if cart:
         carts.tally(model, found, timeline, cart, date, 0)
     network.prepare(model, request.scorer, cart > 0 and model.cart_ranker.examples >= LEAST_CART_LESSONS)
-    request.term_tastes.is_tallied, request.damping = False, 0
+    request.term_tastes.is_tallied, request.damping = False, model.settings.tune[28] * together
 
 
 @kernel
@@ -86,21 +89,36 @@ def _score(model: Model, request: Request, rows: RowNumbers, scores: Floats) -> 
         row = rows[place]
         _gather(model, request, row)
         score, events = network.score(model, request.scorer, request.candidate), at(model.activity, row).total
+        if request.scorer.for_cart and not request.damping:
+            score += (dot(load(request.candidate.signals), load(request.scorer.prior)) - score) * model.settings.tune[57]
         if events < new_items.FEW_EVENTS and at(model.items.rows, row).description:
             score = _with_content(model, request, row, score)
-        if model.settings.tune[39] and at(model.items.rows, row).description:
-            score += model.settings.tune[39] * new_items.taste_for(model, found, request.term_tastes, row)
+        if request.subject.browsing:
+            score += (_as_browsed(model, request, row) - score) * request.subject.browsing
         if found.cart.size:
             if not request.scorer.for_cart:
                 score += np.log1p(carts.companion_of(model, found.cart, row).weights[carts.OF_SMALL])
-            score -= request.damping * np.log(events + model.settings.tune[27])
+            if request.damping:
+                score -= request.damping * np.log(request.popularity + model.settings.tune[27])
+            elif tally_of(found, row).basket:
+                score -= model.settings.tune[54] * np.log1p(request.popularity * 2000 / at(model.activity, 0).total)
         scores[place] = score + DISLIKED * tally_of(found, row).is_disliked
 
 
 @step
 def _gather(model: Model, request: Request, row: int) -> None:
     signals.gather(model, request.subject.query, request.candidates, row, request.candidate, request.scorer.for_cart)
+    if request.candidates.cart.size:
+        request.popularity = carts.popularity(model, request.candidates, request.candidate.signals)
+    if request.damping:
+        carts.without_trend(request.candidates, request.candidate.signals, model.settings.tune[55])
     signals.settle(model, request.candidate)
+
+
+@routine
+def _as_browsed(model: Model, request: Request, row: int) -> float:
+    taste = new_items.taste_for(model, request.candidates, request.term_tastes, row)
+    return (search.score_of(model, request.subject.query, row) - APPEAL_WEIGHT * one_event_now(model)) * 0.5 + taste * model.settings.tune[50]
 
 
 @routine

@@ -23,6 +23,7 @@ from recsys_stream.model.storage.registry import RowNumbers
 from recsys_stream.model.storage.table import Table, at, prefetch
 
 WALKED_EVENTS = 32
+FEW_EVENTS = 3
 LEAST_LIKENESS = 0.25  # twice what two random vectors of 64 factors have
 
 
@@ -44,12 +45,21 @@ def best_items(model: Model, request: Request, cosine: bool, rows: RowNumbers, s
 def scan(model: Model, request: Request, cosine: bool, rows: RowNumbers, scores: Floats) -> int:
     """The allowed items that score highest, in no order. Returns how many there are. The sketch must be current."""
     quantize.encode(request.scan.coded, load(request.subject.query.vector))
-    if sketch.has_head(model) and not cosine and not request.rules.count:
+    if sketch.has_head(model) and not cosine and not request.rules.count and not _is_led_by_new_item(model, request):
         count = _scan_blocks(model, request, model.head.blocks, int(model.head.size), False, rows, scores)
         if count == len(rows):
             _walk(model, request, rows, scores)
             return count
     return _scan_blocks(model, request, model.sketch, int(model.items.rows.extent.used), cosine, rows, scores)
+
+
+@step
+def _is_led_by_new_item(model: Model, request: Request) -> bool:
+    """No walk leads from such an item to those like it."""
+    timeline = request.subject.timeline
+    if not timeline.length or request.subject.query.trend_weight:
+        return False
+    return bool(at(model.items.rows, timeline.item[0]).description and at(model.activity, timeline.item[0]).total < FEW_EVENTS)
 
 
 @routine

@@ -7,6 +7,7 @@ import numpy as np
 from recsys_stream.model.entities.eligibility import MOST_CLAUSES, Eligibility
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.subject import Subject
+from recsys_stream.model.entities.terms import Terms
 from recsys_stream.model.numeric.quantize import Coded
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.network import Scorer
@@ -38,8 +39,10 @@ class Request(Record):
     scan: Scan
     item_parts: Parts
     unknown_score: F4  # the ranker's, for an item of which nothing is known
+    popularity: F4
     damping: F4  # how much of an item's log popularity is taken off its score
     candidates: Annotated[Candidates, SOFTMAX_ONLY]
+    item_terms: Annotated[Terms, SOFTMAX_ONLY]
     term_tastes: Annotated[TermTastes, SOFTMAX_ONLY]
     scorer: Annotated[Scorer, SOFTMAX_ONLY]
     candidate: Annotated[Candidate, SOFTMAX_ONLY]

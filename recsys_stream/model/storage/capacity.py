@@ -12,7 +12,7 @@ from recsys_stream.model.records import Variant, dtype_of, is_a
 from recsys_stream.model.storage.index import buckets_for
 from recsys_stream.model.storage.layout import BLOCK_ITEMS, HEAD_ITEMS, POOL_BLOCKS, Model
 from recsys_stream.model.storage.memory import field_at, tables_in
-from recsys_stream.model.storage.ranker_records import KEPT_LESSONS, MOST_CANDIDATES, RECENT_BLOCKS
+from recsys_stream.model.storage.ranker_records import KEPT_LESSONS, MOST_CANDIDATES, MOST_FROM_BASKETS, RECENT_BLOCKS
 from recsys_stream.model.storage.table import SavedTable
 
 DEPARTURES = 8192
@@ -35,7 +35,7 @@ BOUNDED = {
     "families": Bound(131_072, 0.02, is_hashed=True),
     "open_signals": Bound(MOST_CANDIDATES),
     "lessons": Bound(KEPT_LESSONS, 0.04),
-    "open_cart_signals": Bound(MOST_CANDIDATES),
+    "cart_signals": Bound(MOST_FROM_BASKETS),
     "cart_lessons": Bound(KEPT_LESSONS // 2, 0.01),
     "baskets": Bound(2_000_000, 0.012),
     "basket_lines": Bound(8_000_000, 0.04),
@@ -46,6 +46,7 @@ BOUNDED = {
     "file_rows.sums.rows": Bound(LAST_GROUP + 1),
     "absent_items.rows": Bound(1_000_000, 0.02),
     "lost_descriptions": Bound(524_288, 0.004, is_hashed=True),
+    "context_counts": Bound(131_072, 0.005, is_hashed=True),
     "contexts.tokens.rows": Bound(4096, 0.001),
     "contexts.tokens.spills": Bound(0),
     "contexts.parts": Bound(4096, 0.004),

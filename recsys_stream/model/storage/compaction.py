@@ -50,7 +50,6 @@ REFERRERS = {
         Referrer("reservoir", "user"),
         Referrer("baskets", "user"),
         Referrer("ranker", "open_user"),
-        Referrer("cart_ranker", "open_user"),
     ],
     "items.rows": [
         *(Referrer(name, "item", generations="generation") for name in ("history", "neighbours", "long_neighbours")),
@@ -60,8 +59,7 @@ REFERRERS = {
         Referrer("reservoir", "target"),
         Referrer("reservoir", "context"),
         Referrer("ranker", "open_item"),
-        Referrer("cart_ranker", "open_item"),
-        Referrer("basket_lines", "item", generations="generation"),
+        *(Referrer(name, "item", generations="generation") for name in ("basket_lines", "context_counts")),
     ],
     "history": [Referrer("users.rows", "history"), Referrer("history", "next")],
     "tastes": [Referrer("users.rows", "taste")],

@@ -18,6 +18,7 @@ from recsys_stream.model.storage.rows import (
     BasketLine,
     Chunk,
     Term,
+    ContextCount,
     Example,
     FactList,
     Family,
@@ -67,6 +68,7 @@ class CompiledSettings(Record):
     is_logged: Annotated[F4s, SIGNALS]
     prior: Annotated[F4s, SIGNALS]
     cart_prior: Annotated[F4s, SIGNALS]
+    cart_taught: Annotated[F4s, SIGNALS]
     tune: Annotated[F4s, 64]
 
 
@@ -95,6 +97,7 @@ class Counts(Record):
     rejected: I8
     ignored: I8
     omitted: Annotated[I8s, MOST_OMISSIONS]  # the same by reason
+    browsed: I8  # of those learned, the clicks and the like
     touches: I8
     draws: I8
 
@@ -216,6 +219,7 @@ class Model(Record):
     user_facts: FactStore[UserDescription]
     item_facts: FactStore[ItemDescription]
     contexts: Values
+    context_counts: SavedTable[ContextCount]
     reservoir: SavedTable[Example]
     resends: RecentKeys[Entry]
     deleted_users: RecentKeys[Erasure]
@@ -242,7 +246,7 @@ class Model(Record):
     baskets: Annotated[SavedTable[Basket], SOFTMAX_ONLY]
     basket_lines: Annotated[SavedTable[BasketLine], SOFTMAX_ONLY]
     cart_ranker: Annotated[Ranker, SOFTMAX_ONLY]
-    open_cart_signals: Annotated[SavedTable[Candidate], SOFTMAX_ONLY]
+    cart_signals: Annotated[SavedTable[Candidate], SOFTMAX_ONLY]
     cart_lessons: Annotated[SavedTable[Lesson], SOFTMAX_ONLY]
     terms: Annotated[RecentKeys[Term], SOFTMAX_ONLY]
     content: Annotated[Content, SOFTMAX_ONLY]
