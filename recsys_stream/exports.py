@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from recsys_stream.errors import InputError, SettingsError
 from recsys_stream.model.engine import Engine
 from recsys_stream.model.numeric.top_k import Floats
+from recsys_stream.scored import Scored
 
 SUFFIXES = (".parquet", ".csv", ".jsonl")
 _ROWS_PER_TURN = 16_384
@@ -57,6 +58,15 @@ def write_table(path: Path, chunks: Iterable[pa.Table]) -> int:
 def _for_the_owner(path: str, flags: int) -> int:
     """It may hold customers' ids."""
     return os.open(path, flags, 0o600)
+
+
+def write_audience(path: Path, users: list[Scored], skipped: int) -> int:
+    columns = {
+        "user": pa.array([user for user, _ in users], pa.string()),
+        "rank": pa.array(np.arange(len(users)) + skipped + 1, pa.int32()),
+        "score": pa.array([score for _, score in users], pa.float32()),
+    }
+    return write_table(path, [pa.table(columns)])
 
 
 def read_groups(path: Path) -> dict[str | int, int]:

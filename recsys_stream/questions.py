@@ -152,7 +152,11 @@ class Questions:
 
         `user` is whom the filters on seen items are about.
         """
-        engine, n, given = self.engine, checked_count(n, "n"), items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+        engine, n, given = (
+            self.engine,
+            checked_count(n, "n"),
+            items if isinstance(items, Iterable) and not isinstance(items, str) else [items],
+        )
         asker, filters = make_asker(user, (), given, None, at), self._filters(filter_arguments)
         with engine.lock:
             date, known = lists.open_request(engine.reader, asker, filters)
@@ -180,7 +184,13 @@ class Questions:
         """The users most likely to want an item, best first, as (user, score). The filters are on users."""
         engine, time = self.engine, make_asker(None, (), (), None, at).at
         filters = make_filters(
-            engine.codes, offset=offset, exclude=exclude, exclude_seen=exclude_seen, only_seen=only_seen, candidates=candidates, where=where
+            engine.codes,
+            offset=offset,
+            exclude=exclude,
+            exclude_seen=exclude_seen,
+            only_seen=only_seen,
+            candidates=candidates,
+            where=where,
         )
         found = audience.best_users(engine.reader, engine.lock, id_bytes(item), checked_count(n, "n"), filters, time)
         return list(map(_as_scored, found))

@@ -9,7 +9,7 @@ from numba.core import event
 from recsys_stream import Recommender
 from recsys_stream.events.messages import from_messages
 from recsys_stream.model.numeric.top_k import sort_best
-from recsys_stream.model.serving import lists, queries, ranked, search
+from recsys_stream.model.serving import lists, queries, ranked, search, trending
 from recsys_stream.model.serving.diversity import diversified
 from recsys_stream.model.serving.filters import is_withdrawn
 from recsys_stream.model.serving.ordering import NOTHING
@@ -56,6 +56,8 @@ def warm_up(model: Recommender) -> None:
         sort_best(NO_ROWS, np.empty(0, np.float32), 0)
         queries.ask_for_similar(engine.model, request.subject.query, request.rules, 0)
         Quotas(reader, Filters(most_per_field={1: 1}), NO_ROWS).pick(NO_ROWS, 1)
+        queries.ask_for_cart(engine.model, request.subject, 0)
+        trending.by_context(reader, {"": ""})
         diversified(engine.model, NOTHING, 0, 1.0)
         is_withdrawn(engine.model, b"")
         if engine.settings.objective == "softmax":

@@ -17,7 +17,9 @@ MAX_EMBEDDING = 4096
 KEPT_DIMENSIONS = 240  # a fact has 256 bytes
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han are written without spaces, and Hangul joins its words' endings.
-_UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+_UNSPACED = (
+    "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+)
 # `\w` lacks the marks that Indic scripts write their vowels with.
 _WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
@@ -41,14 +43,18 @@ def packed_words(title: str) -> bytes:
 
 def packed_embedding(embedding: object) -> bytes:
     """Its length in two bytes, and its direction as signed bytes. Raises ValueError."""
-    if not isinstance(embedding, list) or not 0 < len(embedding) <= MAX_EMBEDDING or set(map(type, embedding)) - {int, float}:
+    if (
+        not isinstance(embedding, list)
+        or not 0 < len(embedding) <= MAX_EMBEDDING
+        or set(map(type, embedding)) - {int, float}
+    ):
         raise ValueError(f"an embedding is a list of 1 to {MAX_EMBEDDING:,} numbers")
     if not all(abs(bound) < 1e30 for bound in (min(embedding), max(embedding), sum(embedding) / len(embedding))):
         raise ValueError("an embedding's numbers must be finite")
     values = np.array(embedding, np.float64)
     if len(values) > KEPT_DIMENSIONS:  # a count sketch, which keeps angles
         places, signs = _folding(len(values))
-        values = np.bincount(places, values * signs)
+        values = np.bincount(places, values * signs).astype(np.float64)
     codes = np.rint(values * (127 / max(np.abs(values).max(), 1e-300))).astype(np.int8)
     return struct.pack("<H", len(embedding)) + codes.tobytes()
 

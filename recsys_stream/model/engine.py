@@ -82,6 +82,7 @@ class Engine:
         for name, value in settings.tuning().items():
             setattr(compiled, name, value)
         import tuning
+
         tuning.apply(compiled)
 
     def learn(self, batch: Batch, rehearsal: bool = False) -> None:

@@ -29,6 +29,8 @@ for command in (
     checkpoints.restore,
     ask.recommend,
     ask.similar,
+    ask.together,
+    ask.audience,
     ask.predict,
     ask.segments,
     ask.inspect,

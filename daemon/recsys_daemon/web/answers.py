@@ -62,8 +62,17 @@ class Answers:
         return self._answer(_items(found), ask)
 
     def trending(self, ask: shapes.Trending) -> shapes.Items:
-        found = self._model.recommend(ask.user, ask.n, at=ask.at, method="popular", **_filters(ask))
+        found = self._model.recommend(
+            ask.user, ask.n, context=ask.context, at=ask.at, method="popular", **_filters(ask)
+        )
         return self._answer(_items(found), ask)
+
+    def together(self, ask: shapes.Together) -> shapes.Items:
+        found = self._model.bought_together(ask.item, ask.n, user=ask.user, at=ask.at, **_filters(ask))
+        return self._answer(_items(found), ask)
+
+    def audience(self, ask: shapes.Audience) -> shapes.Users:
+        return shapes.Users([shapes.ScoredUser(*found) for found in self._model.audience(**msgspec.to_builtins(ask))])
 
     def search(self, ask: shapes.Search) -> shapes.Items:
         return shapes.Items(self._add_titles(_items(self._model.search_items(ask.q, ask.n))))
@@ -149,6 +158,8 @@ ENDPOINTS = [
     Endpoint("/v1/rerank", shapes.Rerank, shapes.Items, Answers.rerank),
     Endpoint("/v1/similar", shapes.Similar, shapes.Items, Answers.similar),
     Endpoint("/v1/trending", shapes.Trending, shapes.Items, Answers.trending),
+    Endpoint("/v1/together", shapes.Together, shapes.Items, Answers.together),
+    Endpoint("/v1/audience", shapes.Audience, shapes.Users, Answers.audience, is_slow=True),
     Endpoint("/v1/segments", shapes.Segmentation, shapes.Groups, Answers.segments, is_slow=True),
     Endpoint("/v1/search", shapes.Search, shapes.Items, Answers.search, is_slow=True),
     Endpoint("/v1/user", shapes.UserLookup, shapes.User, Answers.user, is_slow=True),

@@ -5,12 +5,16 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from recsys_daemon.web.shapes import MOST_LISTED
+from recsys_daemon.web.shapes import MOST_LISTED, Together
 
 MOST_IN_QUERY = 200  # so many of the longest ids fit the 64 KB that a URL may have
 LISTS = frozenset({"exclude", "candidates", "recent", "cart"})
 TEXTS = frozenset({"user", "item", "id", "q"})
 OBJECTS = frozenset({"where", "max_per", "context", "exclude_seen", "only_seen"})
+
+
+def is_list(shape: type[msgspec.Struct], name: str) -> bool:
+    return name in LISTS or (shape is Together and name == "item")
 
 
 def _number(text: str) -> int | float:
@@ -30,7 +34,7 @@ def parse_query(query: bytes, shape: type[msgspec.Struct]) -> Any:
     """Raises ValueError or `msgspec.ValidationError`."""
     arguments: dict[str, Any] = {}
     for name, value in parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=MOST_LISTED):
-        if name in LISTS:
+        if is_list(shape, name):
             arguments.setdefault(name, []).append(value)
             if len(arguments[name]) > MOST_IN_QUERY:
                 raise ValueError(f"{name} may have {MOST_IN_QUERY} items in a query string; use POST for more")

@@ -7,7 +7,7 @@ import msgspec
 
 from recsys_daemon.web import shapes
 from recsys_daemon.web.answers import ENDPOINTS
-from recsys_daemon.web.arguments import LISTS, MOST_IN_QUERY, OBJECTS, TEXTS
+from recsys_daemon.web.arguments import MOST_IN_QUERY, OBJECTS, TEXTS, is_list
 
 _FAULTS = {
     "400": "The request is wrong, and the message names the field.",
@@ -35,7 +35,8 @@ def document() -> dict[str, Any]:
         responses["400"]["content"] = as_json[shapes.Problem] | _OVERLONG_URL
         operation = {"summary": takes["description"], "responses": responses}
         parameters = [
-            _parameter(name, schema, name in takes["required"]) for name, schema in takes["properties"].items()
+            _parameter(name, schema, name in takes["required"], is_list(endpoint.takes, name))
+            for name, schema in takes["properties"].items()
         ]
         paths[endpoint.path] = {
             "get": operation | {"parameters": parameters},
@@ -50,14 +51,14 @@ def document() -> dict[str, Any]:
     }
 
 
-def _parameter(name: str, schema: dict[str, Any], required: bool) -> dict[str, Any]:
+def _parameter(name: str, schema: dict[str, Any], required: bool, repeats: bool) -> dict[str, Any]:
     parameter = {"name": name, "in": "query", "required": required}
     if name in OBJECTS:
         return parameter | {"content": {"application/json": {"schema": schema}}}
     # A query string has no null, and its ids are text.
     left_out = ("null", "integer") if name in TEXTS else ("null",)
     plain = next((option for option in schema.get("anyOf", ()) if option.get("type") not in left_out), schema)
-    if name in LISTS:
+    if repeats:
         plain = plain | {
             "items": {"type": "string", "maxLength": 256},
             "minItems": int(required),

@@ -9,6 +9,7 @@ from recsys_stream.scored import ReasonKind
 
 MOST_ITEMS = 1000
 MOST_LISTED = 5000
+MOST_USERS = 100_000
 MOST_BODY_BYTES = 1 << 20
 
 Id = Annotated[str, Meta(max_length=256)] | int
@@ -17,6 +18,8 @@ FewIds = Annotated[list[Id], Meta(max_length=MOST_ITEMS)]
 Ids = Annotated[list[Id], Meta(max_length=MOST_LISTED)]
 Value = str | int | float | bool
 Age = Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,8}[smhdw]$", examples=["90d"])]
+Seen = bool | dict[str, Age | bool]
+Time = Annotated[int, Meta(ge=0, lt=10**14, description="The request's time in epoch ms.")]
 
 
 class Bounds(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -38,14 +41,12 @@ class Filtered(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     n: Count = 20
     offset: Annotated[int, Meta(ge=0, le=MOST_LISTED, description="Items to skip, for pages.")] = 0
     user: Id | None = None
-    at: Annotated[int, Meta(ge=0, lt=10**14, description="The request's time in epoch ms.")] | None = None
+    at: Time | None = None
     exclude: Ids = []
-    exclude_seen: Annotated[
-        bool | dict[str, Age | bool], Meta(description="All that the user has had, or by type and age.")
-    ] = False
-    only_seen: Annotated[
-        bool | dict[str, Age | bool], Meta(description="Only what the user has shown interest in, or by type and age.")
-    ] = False
+    exclude_seen: Annotated[Seen, Meta(description="All that the user has had, or by type and age.")] = False
+    only_seen: Annotated[Seen, Meta(description="Only what the user has shown interest in, or by type and age.")] = (
+        False
+    )
     max_seen: Annotated[int, Meta(ge=0, description="Most items that the user has had.")] | None = None
     candidates: Annotated[Ids | None, Meta(description="Choose among these alone.")] = None
     where: Annotated[
@@ -61,6 +62,8 @@ class Filtered(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 
 class Trending(Filtered, forbid_unknown_fields=True, kw_only=True):
     """The most popular items."""
+
+    context: Annotated[dict[str, Value] | None, Meta(description="Count only the events with this context.")] = None
 
 
 class Recommend(Filtered, forbid_unknown_fields=True, kw_only=True):
@@ -85,6 +88,32 @@ class Similar(Filtered, forbid_unknown_fields=True, kw_only=True):
 
     item: Id
     method: Literal["factors", "neighbours"] = "factors"
+
+
+class Together(Filtered, forbid_unknown_fields=True, kw_only=True):
+    """What goes into a basket with these items, and not merely into every basket."""
+
+    item: Annotated[list[Id], Meta(min_length=1, max_length=MOST_ITEMS)] | Id
+
+
+class Audience(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """The users most likely to want an item."""
+
+    item: Id
+    n: Annotated[int, Meta(ge=1, le=MOST_USERS, description="Users in the list.")] = 20
+    offset: Annotated[int, Meta(ge=0, lt=2**31, description="Users to skip, for pages.")] = 0
+    at: Time | None = None
+    exclude: Annotated[Ids, Meta(description="Users to leave out.")] = []
+    exclude_seen: Annotated[Seen, Meta(description="Leave out those who have had the item, or by type and age.")] = (
+        False
+    )
+    only_seen: Annotated[Seen, Meta(description="Only those who have shown interest in it, or by type and age.")] = (
+        False
+    )
+    candidates: Annotated[Ids | None, Meta(description="Choose among these users alone.")] = None
+    where: Annotated[dict[str, Value | list[Value] | Condition] | None, Meta(description="By the users' features.")] = (
+        None
+    )
 
 
 class Segmentation(msgspec.Struct, forbid_unknown_fields=True):
@@ -129,6 +158,15 @@ class Item(msgspec.Struct, omit_defaults=True):
 class Items(msgspec.Struct, omit_defaults=True):
     items: list[Item]
     warnings: Annotated[list[str], Meta(description="Of filters that name a field which no item has.")] = []
+
+
+class ScoredUser(msgspec.Struct):
+    user: str
+    score: float
+
+
+class Users(msgspec.Struct):
+    users: list[ScoredUser]
 
 
 class Group(msgspec.Struct):

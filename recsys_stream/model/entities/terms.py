@@ -47,7 +47,7 @@ def gather(model: Model, row: int, terms: Terms, with_embedding: bool) -> None:
             elif token.flags == EMBEDDING | PACKED:
                 embedding = int(held)
         number = at(store.lists, number).next
-    if features > 1:
+    if features > 1 and description.family:
         _add(terms, description.family, 1.0)
     terms.named = terms.length
     if embedding and with_embedding:

@@ -15,10 +15,9 @@ from recsys_stream.model.entities.clock import date_of, time_stated
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.learning import content, erasure, features, links
 from recsys_stream.model.learning.workspace import Workspace
-from recsys_stream.model.numeric.simd import load, store
 from recsys_stream.model.ranker import traits
 from recsys_stream.model.storage import bloom, budget, recent_keys
-from recsys_stream.model.storage.layout import SOFTMAX, FactStore, Model, by_objective
+from recsys_stream.model.storage.layout import FactStore, Model, by_objective
 from recsys_stream.model.storage.rows import (
     DESCRIBED,
     DESCRIPTION_LOST,
@@ -32,7 +31,10 @@ from recsys_stream.model.storage.table import allocate, at, edit, edit_beside
 
 Described = TypeVar("Described", bound=Description)
 
-UNTRAINED_SHARE = 0.1  # of a new item's random vector, beside its features
+
+@step
+def _assign_traits(model: Model, number: int, parts: Parts) -> None:
+    traits.assign(model, number)
 
 
 @step
@@ -40,7 +42,7 @@ def _place_by_content(model: Model, work: Workspace, number: int, is_first: bool
     content.after_description(model, work.fitting, number, is_first)
 
 
-_assign_traits, _place = by_objective(traits.assign), by_objective(_place_by_content)
+_take_features, _place = by_objective(_assign_traits, features.refold), by_objective(_place_by_content)
 
 
 @step
@@ -123,9 +125,7 @@ def _take_up_features(model: Model, number: int, parts: Parts) -> None:
     fields.gather_parts(model.item_facts, int(item.description), parts)
     had_features, has_features = item.flags & HAS_FEATURES, parts.length > 0
     if has_features or had_features:
-        if model.settings.tune[20] or model.settings.objective != SOFTMAX:
-            features.refold(model, number, parts)
-        _assign_traits(model, number)
+        _take_features(model, number, parts)
     item.flags = item.flags & ~HAS_FEATURES | (HAS_FEATURES if has_features else 0)
 
 

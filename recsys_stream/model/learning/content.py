@@ -23,9 +23,13 @@ from recsys_stream.model.storage.table import at, edit, next_in_ring, prefetch
 # A term starts with a random vector, so that items which share terms are alike before any has sold.
 FIRST_LENGTH, FIRST_EMBEDDING_LENGTH = 0.04, 0.2
 GUIDED_EVENTS = 64  # of an item, after which its terms have no say
+PRIOR_EVENTS = 12  # what terms that agree fully are worth
+BIAS_WEIGHT, BIASED_EVENTS = 0.25, 8
+STEP, RIDGE, LEAST_FREEDOM = 0.6, 0.5, 0.05
+HALF_TRUSTED_EVENTS = 16  # of an item that terms are fitted to
 # A lap is due whenever what the terms are fitted to has grown by this share.
 GROWTH_PER_LAP = 0.5
-LEAST_PER_EVENT, LEAST_PER_DESCRIPTION, MOST_VISITS = 1 / 8, 4, 256
+LEAST_PER_EVENT, LEAST_PER_DESCRIPTION, MOST_VISITS = 1 / 8, 16.0, 256
 UNMOVED = 1e-3  # a squared distance that is not worth saving and publishing
 
 
@@ -47,7 +51,7 @@ def after_description(model: Model, fitting: Fitting, row: int, is_first: bool) 
     _visit(model, fitting, row, False)
     if has_events:
         model.content.described += is_first
-        _go_on(model, fitting, model.content.described if is_first else 2**62, model.settings.tune[29])
+        _go_on(model, fitting, model.content.described if is_first else 2**62, LEAST_PER_DESCRIPTION)
 
 
 @step
@@ -73,20 +77,19 @@ def _visit(model: Model, fitting: Fitting, row: int, counts: bool) -> None:
     vector, appeal = _predict(model, fitting, row, events > 0)
     if events and fitting.terms.length:
         _fit(model, fitting, row, vector, appeal, counts)
-    if events < GUIDED_EVENTS and fitting.terms.length:
+    if fitting.terms.length and (events < GUIDED_EVENTS or at(model.items.rows, row).bias):
         _place(model, row, vector, appeal, events or f32(at(model.items.rows, row).squares > 0))
 
 
 @routine
-def guide(model: Model, fitting: Fitting, row: int) -> bool:
-    """At an item's own event. Returns whether its terms have placed it."""
+def guide(model: Model, fitting: Fitting, row: int) -> None:
+    """Before a step on an item."""
     events = at(model.activity, row).total
     if events >= GUIDED_EVENTS:
-        return False
+        return
     vector, appeal = _predict(model, fitting, row, False)
     if fitting.terms.length:
         _place(model, row, vector, appeal, events + 1)
-    return bool(fitting.terms.length)
 
 
 @routine
@@ -130,7 +133,6 @@ def _admit(model: Model, key: int, first: Trained) -> int:
 def _fit(model: Model, fitting: Fitting, row: int, vector: Vector, appeal: float, counts: bool) -> None:
     """A normalised least-squares step, in which a rare term moves furthest."""
     state, found, item, events = model.content, fitting.terms, at(model.items.rows, row), at(model.activity, row).total
-    tune = model.settings.tune
     popularity = item.popularity - one_event_now(model)
     state.fitted += 1
     state.usual_popularity += (popularity - state.usual_popularity) / min(state.fitted, 2000)
@@ -146,12 +148,15 @@ def _fit(model: Model, fitting: Fitting, row: int, vector: Vector, appeal: float
         term.counted += counts
         term.squares += 1
         norm += _freedom(model, found, place, fitting.rows[place]) * (found.value[place] - term.mean) ** 2
-    trust = events / (events + tune[8])
+    trust = events / (events + HALF_TRUSTED_EVENTS)
     for place in range(found.length):
         if fitting.rows[place]:
             term = edit(model.terms.rows, fitting.rows[place])
-            rate, value = tune[9] * _freedom(model, found, place, fitting.rows[place]) / norm, found.value[place] - term.mean
-            shrink = 1 - min(rate * tune[10] / max(terms.holders_of(model, term), 1), 0.5) * (place < found.named)
+            rate, value = (
+                STEP * _freedom(model, found, place, fitting.rows[place]) / norm,
+                found.value[place] - term.mean,
+            )
+            shrink = 1 - min(rate * RIDGE / max(terms.holders_of(model, term), 1), 0.5) * (place < found.named)
             store(term.vector, load(term.vector) * shrink + error * (rate * trust * value))
             term.bias = term.bias * shrink + surplus * rate * value / 2
             if place >= found.named:  # embeddings tend to share a direction, which says nothing
@@ -162,7 +167,7 @@ def _fit(model: Model, fitting: Fitting, row: int, vector: Vector, appeal: float
 def _freedom(model: Model, found: Terms, place: int, row: int) -> float:
     if place >= found.named:
         return model.settings.tune[11]
-    return max(1 / np.sqrt(f32(1 + terms.holders_of(model, at(model.terms.rows, row)))), model.settings.tune[12])
+    return float(max(1 / np.sqrt(f32(1 + terms.holders_of(model, at(model.terms.rows, row)))), LEAST_FREEDOM))
 
 
 @step
@@ -171,18 +176,20 @@ def _place(model: Model, row: int, vector: Vector, appeal: float, events: float)
 
     Later it stays within an angle of that, which widens with each event.
     """
-    held, tune = at(model.items.rows, row), model.settings.tune
+    held = at(model.items.rows, row)
     own, length = load(held.vector), 1 / inverse_length(vector)
     if events:
         direction, own = unit(vector), unit(own)
-        sure = min(length, 1) ** 2 * tune[13] * (1 - events / GUIDED_EVENTS)
-        least, cosine = np.sqrt(max(sure, 0) / (sure + events)), dot(own, direction)
-        vector = own if cosine >= least else unit(direction * least + unit(own - direction * cosine) * np.sqrt(1 - least**2))
+        sure = min(length, 1) ** 2 * PRIOR_EVENTS * max(1 - events / GUIDED_EVENTS, 0)
+        least, cosine = np.sqrt(sure / (sure + events)), dot(own, direction)
+        vector = (
+            own if cosine >= least else unit(direction * least + unit(own - direction * cosine) * np.sqrt(1 - least**2))
+        )
     elif length > 1:
         vector = unit(vector)
-    bias = tune[14] * min(max(appeal, -3), 3) * max(1 - events / 8, 0)
+    bias = BIAS_WEIGHT * min(max(appeal, -3), 3) * max(1 - events / BIASED_EVENTS, 0)
     moved = vector - load(held.vector)
     if dot(moved, moved) + (bias - held.bias) ** 2 > UNMOVED * dot(vector, vector):
         item = edit(model.items.rows, row)
         store(item.vector, vector)
-        item.bias = bias
+        item.bias = edit(model.item_facts.descriptions, item.description).bias = bias

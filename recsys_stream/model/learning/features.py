@@ -1,6 +1,7 @@
 """Features as a factorization machine: each that is shared has a vector, and a side's vector is the sum of its parts.
 
-An item's row holds that sum, or under softmax its direction, so that a score is one dot product.
+That holds for users and contexts, and under a textbook objective for items; under softmax, see `content`.
+An item's row holds the sum, so that a score is one dot product.
 Features are shared and keep moving, so their share is folded in again at the item's own events and by a
 rolling refresh.
 """
@@ -8,8 +9,8 @@ rolling refresh.
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities.fields import Parts, description_of, gather_parts
 from recsys_stream.model.entities.subject import Subject
-from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, inverse_length, load, store, unit
-from recsys_stream.model.storage.layout import RATED, SOFTMAX, Model
+from recsys_stream.model.numeric.simd import Vector, dot, filled, load, store
+from recsys_stream.model.storage.layout import RATED, Model
 from recsys_stream.model.storage.rows import HAS_FEATURES, Part
 from recsys_stream.model.storage.table import Table, allocate, at, edit
 
@@ -50,7 +51,7 @@ def folded(model: Model, row: int, parts: Parts) -> tuple[Vector, float, Vector,
     earlier = load(at(model.feature_sums, description.feature_sum).vector)
     gather_parts(model.item_facts, int(item.description), parts)
     vectors, bias, squares = add_up(model.item_facts.parts, parts)
-    own = load(item.vector) * (description.length or f32(1)) - earlier
+    own = load(item.vector) - earlier
     if model.settings.objective == RATED:
         bias += pairs_within(own + vectors, squares + dot(own, own))
     return own + vectors, item.bias - description.bias + bias, vectors, bias
@@ -63,9 +64,6 @@ def refold(model: Model, row: int, parts: Parts) -> None:
     description = edit(model.item_facts.descriptions, item.description)
     description.feature_sum = description.feature_sum or allocate(model.feature_sums)
     vector, item.bias, share, description.bias = folded(model, row, parts)
-    if model.settings.objective == SOFTMAX:
-        description.length = 1 / inverse_length(vector)
-        vector = unit(vector)
     store(item.vector, vector)
     store(edit(model.feature_sums, description.feature_sum).vector, share)
 

@@ -8,7 +8,16 @@ from recsys_stream.events.omissions import DELETED_ITEM, ERASED_USER, FIRST_OMIS
 from recsys_stream.events.schema import CLICK, PURCHASE, RATING
 from recsys_stream.events.times import NO_TIME
 from recsys_stream.jit import kernel, step
-from recsys_stream.model.entities import activity, context_counts, contexts, eviction, history, lifecycle, ratings, retirement
+from recsys_stream.model.entities import (
+    activity,
+    context_counts,
+    contexts,
+    eviction,
+    history,
+    lifecycle,
+    ratings,
+    retirement,
+)
 from recsys_stream.model.entities.clock import DAY, advance, date_of, note_arrival, time_of
 from recsys_stream.model.entities.fields import Parts
 from recsys_stream.model.entities.popularity import GROWTH_PER_SECOND, add_logs

@@ -1,9 +1,9 @@
 """What an objective does. A model is compiled with its own alone."""
 
-from recsys_stream.model.learning import content, features, profile, softmax, textbook
-from recsys_stream.model.storage.layout import Model, by_objective
 from recsys_stream.jit import step
+from recsys_stream.model.learning import content, features, profile, softmax, textbook
 from recsys_stream.model.learning.workspace import Workspace
+from recsys_stream.model.storage.layout import Model, by_objective
 
 observe = by_objective(softmax.observe, textbook.observe)
 rehearse = by_objective(softmax.rehearse, textbook.rehearse)
@@ -13,8 +13,6 @@ replay = by_objective(softmax.replay, textbook.replay)
 @step
 def _refit(model: Model, work: Workspace) -> None:
     content.after_event(model, work.fitting)
-    if model.settings.tune[20]:
-        features.refold_next(model, work.item_parts)
 
 
 @step

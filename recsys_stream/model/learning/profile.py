@@ -23,6 +23,7 @@ SHORT_DECAY, WIDE_DECAY = 0.5, 0.99
 FIRST_BLEND, BLEND_STEP = 3.0, 0.3
 DISLIKE_SCORE = -3.0
 TAUGHT_BROWSING = 0.1  # of a shop's events
+BROWSING_BLEND = 9.0
 
 
 @step
@@ -55,7 +56,7 @@ def write_query(model: Model, subject: Subject) -> None:
     for part in range(LONG + 1):
         query += load_row(subject.blend_parts, part) * model.blend.weight[bucket, part]
     subject.browsing = _untaught_browsing(model, timeline)
-    query += load_row(subject.blend_parts, SHORT) * (subject.browsing * model.settings.tune[49] / 2) + load_row(subject.blend_parts, WIDE) * (subject.browsing * model.settings.tune[49] / 2)
+    query += (unit(short) + unit(wide)) * (subject.browsing * BROWSING_BLEND)
     for place in range(end - 1, -1, -1):
         if weights[timeline.kind[place]] < 0 and not _is_overruled(model, timeline, place):
             disliked = load(at(model.items.rows, timeline.item[place]).vector)

@@ -1,12 +1,12 @@
 """An even sample of the model's whole life, replayed between new events so that it is not forgotten."""
 
 from recsys_stream.jit import routine, step
+from recsys_stream.model.entities import baskets
 from recsys_stream.model.entities.clock import draw_share
 from recsys_stream.model.learning import objective
 from recsys_stream.model.learning.workspace import Workspace
 from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import Model, by_objective
-from recsys_stream.model.entities import baskets
 from recsys_stream.model.storage.rows import CONTEXT_ITEMS, REMEMBERED, Example, User
 from recsys_stream.model.storage.table import at, clear, edit, prefetch, prefetch_to_edit
 

@@ -10,14 +10,13 @@ Items have length 1, and serve both as targets and as context.
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import baskets, history
 from recsys_stream.model.entities.clock import DAY, draw_below, draw_share
-from recsys_stream.model.entities.fields import Parts, description_of, gather_parts
+from recsys_stream.model.entities.fields import Parts, description_of
 from recsys_stream.model.entities.history import TIMELINE_EVENTS, Timeline
-from recsys_stream.model.entities.popularity import APPEAL_WEIGHT
 from recsys_stream.model.entities.subject import gather_user_parts, has_features
 from recsys_stream.model.learning import content, features, negatives, profile
 from recsys_stream.model.learning.negatives import DRAWN_NEGATIVES
 from recsys_stream.model.learning.workspace import Workspace
-from recsys_stream.model.numeric.sgd import step_bias, stepped
+from recsys_stream.model.numeric.sgd import stepped
 from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, inverse_length, load, store, unit
 from recsys_stream.model.ranker import cart_training, neighbours, recent_items, training, traits
 from recsys_stream.model.storage import registry
@@ -27,7 +26,6 @@ from recsys_stream.model.storage.rows import CONTEXT_ITEMS, HAS_FEATURES, Exampl
 from recsys_stream.model.storage.table import Pool, allocate, at, edit, prefetch
 
 ITEM_STEP, TASTE_STEP = 0.75, 0.6
-FEATURE_STEP, FEATURE_BIAS_STEP, FEATURES_EVERY = 0.3, 0.05, 2
 USER_FEATURE_STEP, REGULARS_FEATURE_STEP = 0.5, 0.1  # a regular has a vector of their own to learn with
 MOVED_CONTEXT, CONTEXT_GAIN = 4, 1.2
 TASTE_WEIGHT = 6.0
@@ -87,7 +85,6 @@ def observe(model: Model, work: Workspace, user: User, example: Example, date: i
             neighbours.start_loading(model, paired.row[place])
     is_featured = at(model.items.rows, target).flags & HAS_FEATURES
     if is_featured:
-        prefetch(model.feature_sums, description_of(model, target).feature_sum)
         prefetch(model.families, traits.family_row(model, description_of(model, target).family))
     if trains_blend and timeline.length and at(model.items.rows, target).in_window:
         gather_user_parts(model, user, subject.user_parts)
@@ -173,14 +170,13 @@ def train(model: Model, work: Workspace, example: Example, moves_user: bool) -> 
     subject, target = work.subject, example.target & 0xFFFFFFFF
     user = at(model.users.rows, registry.resolve(model.users, example.user))
     is_regular = user.events >= TASTE_FROM_EVENTS and user.taste
-    scale, margin, decay = CUSTOMER if is_regular else (model.settings.tune[30] + 0.0, model.settings.tune[31] + 0.0, model.settings.tune[32] + 0.0)
+    scale, margin, decay = CUSTOMER if is_regular else VISITOR
     gather_user_parts(model, user, subject.user_parts)
     is_described = has_features(subject)
-    is_placed = at(model.items.rows, target).description and content.guide(model, work.fitting, target)
+    if at(model.items.rows, target).description:
+        content.guide(model, work.fitting, target)
     if not example.context[0] and not is_described:
         return
-    if model.settings.tune[20]:
-        features.refold_if_featured(model, target, work.item_parts)
 
     recent, fading = filled(subject.query.vector, 0), 1.0
     for stored in example.context:
@@ -193,11 +189,11 @@ def train(model: Model, work: Workspace, example: Example, moves_user: bool) -> 
         query += features.user_side(model, subject)[0]
 
     item = edit(model.items.rows, target)
-    if not item.squares and not (is_placed and model.settings.tune[21]):
-        store(item.vector, unit(load(item.vector) + recent * model.settings.tune[34]))
+    if not item.squares:
+        store(item.vector, unit(load(item.vector) + recent * FIRST_CONTEXT_WEIGHT))
     error = _contrast(model, work, query, target, margin, model.settings.weights[example.kind])
 
-    gradient = (error - recent * dot(error, recent)) * (model.settings.tune[35] * scale * shrink)
+    gradient = (error - recent * dot(error, recent)) * (CONTEXT_GAIN * scale * shrink)
     for place in range(MOVED_CONTEXT):
         row = registry.resolve(model.items, example.context[place])
         if row:
@@ -225,30 +221,13 @@ def _contrast(model: Model, work: Workspace, query: Vector, target: int, margin:
             error -= load(at(model.items.rows, row).vector) * share
             _move_item(model, row, query * -share)
     _move_item(model, target, query * slope)
-    if model.settings.tune[20] and model.item_facts.parts.extent.live and not draw_below(model, FEATURES_EVERY):
-        # One negative stands for all, since features are shared and so get steps enough.
-        _move_features(model, work.item_parts, query, target, slope)
-        _move_features(model, work.item_parts, query, work.sampler.drawn[draw_below(model, DRAWN_NEGATIVES)], -slope)
     return error
 
 
 @step
 def _move_item(model: Model, row: int, gradient: Vector) -> None:
     item = edit(model.items.rows, row)
-    store(item.vector, unit(stepped(item, gradient, model.settings.tune[33])))
-
-
-@routine
-def _move_features(model: Model, parts: Parts, query: Vector, row: int, slope: float) -> None:
-    item = at(model.items.rows, row)
-    if item.flags & HAS_FEATURES:
-        vector = load(item.vector)
-        gather_parts(model.item_facts, int(item.description), parts)
-        gradient = (query - vector * dot(query, vector)) * slope
-        for place in range(parts.length):
-            part = edit(model.item_facts.parts, parts.row[place])
-            store(part.vector, stepped(part, gradient, FEATURE_STEP))
-            step_bias(part, slope * float(APPEAL_WEIGHT), FEATURE_BIAS_STEP)
+    store(item.vector, unit(stepped(item, gradient, ITEM_STEP)))
 
 
 @routine

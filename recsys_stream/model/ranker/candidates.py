@@ -14,7 +14,17 @@ from recsys_stream.model.numeric.quantize import LANES
 from recsys_stream.model.numeric.simd import f32, filled, lane_of, load, store_row, unit
 from recsys_stream.model.numeric.top_k import keep_best
 from recsys_stream.model.ranker import carts, neighbours, recent_items, traits
-from recsys_stream.model.ranker.tallies import HISTORY, LAST, NEAREST_OF, SECOND, TASTE, Candidates, Tally, open_tally, tally_of
+from recsys_stream.model.ranker.tallies import (
+    HISTORY,
+    LAST,
+    NEAREST_OF,
+    SECOND,
+    TASTE,
+    Candidates,
+    Tally,
+    open_tally,
+    tally_of,
+)
 from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import Model
@@ -164,8 +174,8 @@ def pair_unlearned(model: Model, found: Candidates, timeline: Timeline, unlearne
                 break
             if earlier.basket and later.basket and earlier.item != later.item:
                 _add_neighbour(later, _shares_of(model, found, earlier), weight)
-                _add_neighbour(earlier, _shares_of(model, found, later), weight * model.settings.tune[36])
-                weight *= model.settings.tune[37]
+                _add_neighbour(earlier, _shares_of(model, found, later), weight * neighbours.BACKWARD_SHARE)
+                weight *= neighbours.FADING_PER_ITEM
 
 
 @step

@@ -22,13 +22,13 @@ from recsys_stream.model.storage.ranker_records import READ_EVENTS
 from recsys_stream.model.storage.table import at, edit, edit_beside
 
 LARGEST_CART = 6
-GAPS = 16  # times that between the main ranker's lessons
+GAPS = 16.0  # times that between the main ranker's lessons
 
 
 @step
 def is_due(model: Model) -> bool:
-    ranker = model.cart_ranker
-    return bool(model.counts.learned >= ranker.next_example and model.baskets.extent.free != ranker.open_user)
+    is_new = model.baskets.extent.free != model.upkeep.taught_basket
+    return bool(is_new and model.counts.learned >= model.cart_ranker.next_example)
 
 
 @routine
@@ -36,13 +36,13 @@ def teach(model: Model, trainer: Trainer, subject: Subject) -> None:
     """From the newest basket. The subject's timeline is overwritten."""
     ranker, found, number = model.cart_ranker, trainer.candidates, int(model.baskets.extent.free)
     basket, timeline, lines = at(model.baskets, number), history.begin(subject.timeline), 1
-    ranker.open_user = number
+    model.upkeep.taught_basket = number
     history.read_history(model, at(model.users.rows, registry.resolve(model.users, basket.user)), timeline, READ_EVENTS)
     if baskets.open_basket(model, basket.user, timeline) != number:
         return
     while lines < timeline.length and timeline.in_basket[lines - 1]:
         lines += 1
-    training.put_off(model, ranker, model.settings.tune[2] + 0.0)
+    training.put_off(model, ranker, GAPS)
     size, timeline.taste = _draw_cart(model, timeline, lines), 0
     candidates.tally_own(model, found, timeline, int(basket.date), model.clock.now)
     carts.tally(model, found, timeline, size, int(basket.date), number)

@@ -7,7 +7,7 @@ from recsys_stream.model.entities import baskets
 from recsys_stream.model.entities.activity import DAYS_60, counts_at
 from recsys_stream.model.entities.clock import DAY
 from recsys_stream.model.entities.history import Timeline
-from recsys_stream.model.numeric.simd import dot, f32, filled, lane_of, load, load_row, store, store_row, unit
+from recsys_stream.model.numeric.simd import f32, filled, lane_of, load, load_row, store, store_row, unit
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.tallies import (
     CART_ITEMS,
@@ -18,7 +18,6 @@ from recsys_stream.model.ranker.tallies import (
     Candidates,
     Cart,
     Companion,
-    tally_of,
 )
 from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage.layout import Model
@@ -27,10 +26,12 @@ from recsys_stream.model.storage.table import at, clear, prefetch
 
 # What a basket adds to each of its items. The first three are shares of a cart item's baskets.
 SHARE, OF_SMALL, OF_RECENT, COSINE, COUNT = range(5)
-READ_LINES = 30_000  # for a whole cart
+READ_LINES = 20_000  # for a whole cart
 LONGEST_READ = 300  # lines of one basket
 SMOOTHING = 3  # baskets
 RECENT_DAYS = 20
+FEW_EVENTS = 10  # added to an item's popularity
+NO_LIFT = 10  # as a signal
 
 
 @routine
@@ -40,7 +41,7 @@ def tally(model: Model, found: Candidates, timeline: Timeline, size: int, date: 
     cart.serial, cart.size, cart.matches, cart.companions = next_serial(cart.serial), min(size, CART_ITEMS), 0, 0
     direction, cart.lines = filled(found.directions, 0), 0
     shop = counts_at(model, at(model.activity, 0), found.now)
-    store(cart.per_60_days, shop * (model.settings.tune[53] / (lane_of(shop, DAYS_60) + 1)))
+    store(cart.per_60_days, shop / (lane_of(shop, DAYS_60) + 1))
     cart.ever_per_60_days = at(model.activity, 0).total / (lane_of(shop, DAYS_60) + 1)
     for place in range(cart.size):
         direction += unit(load(at(model.items.rows, timeline.item[place]).vector))
@@ -56,18 +57,24 @@ def _match(model: Model, cart: Cart, row: int, date: int, own_basket: int) -> No
     """Weigh the item's newest baskets."""
     line, count, lines = baskets.newest_line(model, row), 0, 0
     small = recent = f32(0)
-    while line and count < MATCHED_BASKETS // cart.size and lines < model.settings.tune[0 if own_basket else 56] // cart.size:
+    while line and count < MATCHED_BASKETS // cart.size and lines < READ_LINES // cart.size:
         number = baskets.basket_of(model, line)
         if number and number != own_basket:
             basket = at(model.baskets, number)
             smallness = 4 / np.sqrt(f32(basket.size + 4))
-            recency = smallness * np.exp2(f32(min(basket.date - date, 0) / (model.settings.tune[1] * DAY)))
+            recency = smallness * np.exp2(f32(min(basket.date - date, 0) / (RECENT_DAYS * DAY)))
             cart.of_item[count], cart.smallness[count], cart.recency[count] = number, smallness, recency
-            small, recent, count, lines = small + smallness, recent + recency, count + 1, lines + min(basket.size, LONGEST_READ)
+            small, recent, count, lines = (
+                small + smallness,
+                recent + recency,
+                count + 1,
+                lines + min(basket.size, LONGEST_READ),
+            )
         line, lines = baskets.earlier_of_item(model, line, row), lines + 1
     each = f32(100 / cart.size)
     for place in range(count):
-        weights = cart.weights[_place_of(cart, cart.of_item[place])]
+        match = _place_of(cart, cart.of_item[place])
+        weights, cart.source[match] = cart.weights[match], row
         weights[SHARE] += each / (count + SMOOTHING)
         weights[OF_SMALL] += each * cart.smallness[place] / (small + SMOOTHING)
         weights[OF_RECENT] += each * cart.recency[place] / (recent + 1)
@@ -81,7 +88,11 @@ def _place_of(cart: Cart, basket: int) -> int:
     while cart.match_serials[slot] == cart.serial and cart.matched[cart.match_places[slot]] != basket:
         slot = (slot + 1) & (len(cart.match_places) - 1)
     if cart.match_serials[slot] != cart.serial:
-        cart.match_serials[slot], cart.match_places[slot], cart.matched[cart.matches] = cart.serial, cart.matches, basket
+        cart.match_serials[slot], cart.match_places[slot], cart.matched[cart.matches] = (
+            cart.serial,
+            cart.matches,
+            basket,
+        )
         store_row(cart.weights, cart.matches, filled(cart.weights, 0))
         cart.matches += 1
     return int(cart.match_places[slot])
@@ -101,6 +112,8 @@ def _spread(model: Model, cart: Cart, place: int) -> None:
             companion.serial, companion.item, companion.generation = cart.serial, held.item, held.generation
             cart.companion_slots[cart.companions] = slot
             cart.companions += 1
+        if cart.weights[place, OF_SMALL] > companion.from_source:
+            companion.source, companion.from_source = cart.source[place], cart.weights[place, OF_SMALL]
         store(companion.weights, load(companion.weights) + weights)
         line = baskets.earlier_in_basket(model, line)
         if not line:
@@ -125,16 +138,19 @@ def companion_of(model: Model, cart: Cart, row: int) -> Companion:
 
 
 @step
-def popularity(model: Model, found: Candidates, signals: Floats) -> float:
-    """An item's events, or as many as it would have had at its present share, if that is more."""
-    return max(signals[signal.COUNT_EVER], signals[signal.COUNT_60_DAYS] * found.cart.ever_per_60_days * model.settings.tune[52])
+def popularity(model: Model, found: Candidates, row: int) -> float:
+    """An item's events, or most of those that it would have had at its present share, if that is more."""
+    activity = at(model.activity, row)
+    lately = lane_of(counts_at(model, activity, found.now), DAYS_60)
+    return max(activity.total, 0.7 * lately * found.cart.ever_per_60_days)
 
 
 @step
-def without_trend(found: Candidates, signals: Floats, power: float) -> None:
-    """A run on an item does not make it go with everything. One that has stopped selling still falls."""
+def remove_trend(found: Candidates, signals: Floats) -> None:
+    """A run on an item does not make it go with everything: it counts as far as the item has lift."""
+    most = 2 * signals[signal.COUNT_60_DAYS] * max(signals[signal.BASKET_LIFT] / NO_LIFT, 1)
     for count in (signal.COUNT_12_HOURS, signal.COUNT_7_DAYS, signal.NEWCOMERS_7_DAYS):
-        signals[count] = min(signals[count], signals[signal.COUNT_60_DAYS] * found.cart.per_60_days[count - signal.COUNT_12_HOURS] * max(signals[signal.BASKET_LIFT] / 10, 1) ** power)
+        signals[count] = min(signals[count], most * found.cart.per_60_days[count - signal.COUNT_12_HOURS])
 
 
 @step
@@ -143,9 +159,9 @@ def gather(model: Model, found: Candidates, row: int, signals: Floats) -> None:
     weights = companion_of(model, cart, row).weights
     signals[signal.BASKET_SHARE], signals[signal.SMALL_BASKET_SHARE] = weights[SHARE], weights[OF_SMALL]
     signals[signal.RECENT_BASKET_SHARE] = weights[OF_RECENT]
-    events = popularity(model, found, signals)
-    signals[signal.BASKET_COSINE] = 20 * weights[COSINE] / np.sqrt(events + 10)
+    events = popularity(model, found, row)
+    signals[signal.BASKET_COSINE] = 20 * weights[COSINE] / np.sqrt(events + FEW_EVENTS)
     by_chance = cart.lines * events / (at(model.activity, 0).total + 1)
-    signals[signal.BASKET_LIFT] = model.settings.tune[51] * (weights[COUNT] + 3) / (by_chance + 3)
+    signals[signal.BASKET_LIFT] = NO_LIFT * (weights[COUNT] + 3) / (by_chance + 3)
     signals[signal.SHARED_BASKETS] = weights[COUNT]
     signals[signal.CART_SIZE], signals[signal.CART_BASKETS] = cart.size, cart.matches

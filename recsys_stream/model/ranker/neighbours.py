@@ -16,7 +16,7 @@ from recsys_stream.model.storage.rows import Item
 from recsys_stream.model.storage.table import allocate, at, edit, prefetch_to_edit, release
 
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
-BACKWARD_SHARE = 0.5  # what came before an item counts for less than what followed it
+BACKWARD_SHARE = 0.35  # what came before an item counts for less than what followed it
 INHERITED_SHARE = 0.5  # of the evicted weight, without which no newcomer would last among the settled
 INSPECT_EVERY = 8  # events, so that a removed item gives up its slot in time
 
@@ -49,8 +49,8 @@ def pair(model: Model, target: int, context: Parts) -> None:
             is_new &= context.row[earlier] != other
         if is_new and other != target and paired < PAIRED_ITEMS:
             _add(model, other, target, weight)
-            _add(model, target, other, weight * model.settings.tune[36])
-            weight, paired = weight * model.settings.tune[37], paired + 1
+            _add(model, target, other, weight * BACKWARD_SHARE)
+            weight, paired = weight * FADING_PER_ITEM, paired + 1
 
 
 @step

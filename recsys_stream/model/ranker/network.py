@@ -14,6 +14,7 @@ from recsys_stream.model.storage.ranker_records import (
     CART_SIGNALS,
     FEATURED_SIGNALS,
     HIDDEN,
+    LEAST_DEVIATION,
     LESSON_CANDIDATES,
     OUTPUT_ROW,
     PLAIN_SIGNALS,
@@ -26,8 +27,7 @@ from recsys_stream.model.storage.ranker_records import (
 from recsys_stream.model.storage.table import clear
 
 FIRST_WEIGHT = 0.3
-STEP, SQUARES_MEMORY, AVERAGING = 0.003, 0.999, 0.002
-LEAST_DEVIATION = 0.1
+STEP, CART_STEP, SQUARES_MEMORY, AVERAGING = 0.003, 0.002, 0.999, 0.002
 BASKET_DAMPING = 0.25  # a basket of n items weighs n^0.75
 
 
@@ -115,7 +115,12 @@ def score(model: Model, scorer: Scorer, candidate: Candidate) -> float:
 def learn(model: Model, scorer: Scorer, lesson: Lesson, backward: Backward) -> None:
     """One RMSProp step."""
     differentiate(model, scorer, lesson, backward)
-    _step(ranker_for(model, scorer.for_cart), _signals_in_use(model, scorer), backward.gradient, model.settings.tune[6 if scorer.for_cart else 24])
+    _step(
+        ranker_for(model, scorer.for_cart),
+        _signals_in_use(model, scorer),
+        backward.gradient,
+        CART_STEP if scorer.for_cart else STEP,
+    )
 
 
 @step

@@ -4,6 +4,7 @@ import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import terms
+from recsys_stream.model.entities.fields import description_of
 from recsys_stream.model.entities.terms import Terms
 from recsys_stream.model.numeric.simd import f32
 from recsys_stream.model.ranker.tallies import Candidates
@@ -15,8 +16,8 @@ from recsys_stream.model.storage.row_sets import next_serial
 from recsys_stream.model.storage.table import Table, at
 
 TASTE_SLOTS = 1 << 15
-READ_ITEMS = 400
-FEW_EVENTS = 8
+FEW_HOLDERS, RARITY_POWER = 4, 0.7
+USUAL_LIKING = 0.003
 
 
 class TermTaste(Record):
@@ -38,7 +39,7 @@ class TermTastes(Record):
 @step
 def rarity(model: Model, key: int) -> float:
     holders = terms.holders_of(model, at(model.terms.rows, recent_keys.find(model.terms, key)))
-    return f32(holders + model.settings.tune[15]) ** -model.settings.tune[16]
+    return float(f32(holders + FEW_HOLDERS) ** f32(-RARITY_POWER))
 
 
 @step
@@ -55,7 +56,7 @@ def _tally(model: Model, found: Candidates, tastes: TermTastes) -> None:
     tastes.serial, tastes.is_tallied, mass, read = next_serial(tastes.serial), True, 0.0, 0
     for number in range(1, found.own_items + 1):
         own = at(found.tallies, number)
-        worth = own.own[signal.LAST_90_DAYS] ** model.settings.tune[17]
+        worth = np.sqrt(own.own[signal.LAST_90_DAYS])
         terms.gather(model, int(own.item), tastes.terms, False)
         mass, read = mass + worth, read + tastes.terms.named
         if read > TASTE_SLOTS // 2:
@@ -65,7 +66,7 @@ def _tally(model: Model, found: Candidates, tastes: TermTastes) -> None:
             if taste.serial != tastes.serial:
                 taste.serial, taste.check, taste.worth = tastes.serial, key >> 32, 0
             taste.worth += worth
-    tastes.usual = model.settings.tune[18] * np.sqrt(mass + 1)
+    tastes.usual = USUAL_LIKING * np.sqrt(mass + 1)
 
 
 @routine
@@ -75,8 +76,9 @@ def taste_for(model: Model, found: Candidates, tastes: TermTastes, row: int) -> 
         _tally(model, found, tastes)
     terms.gather(model, row, tastes.terms, False)
     liking = 0.0
+    family = description_of(model, row).family
     for key in tastes.terms.key[: tastes.terms.named]:
         taste = _slot(tastes, key)
         if taste.serial == tastes.serial:
-            liking += taste.worth * rarity(model, key)
+            liking += taste.worth * rarity(model, key) * (model.settings.tune[58] if key == family else 1)
     return float(np.log1p(liking / (tastes.terms.named + 1) / tastes.usual))

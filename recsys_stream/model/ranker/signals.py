@@ -17,9 +17,41 @@ from recsys_stream.model.storage.rows import HAS_FEATURES
 from recsys_stream.model.storage.table import at
 
 # Until the network has learned, these weights alone make the order. It learns what to add to them.
-PRIOR = {signal.FACTOR_SCORE: 2.0, signal.CO_SHARE: 0.3, signal.LAST_90_DAYS: 0.5, signal.IS_OWN: 1.0}
-CART_PRIOR = {signal.BASKET_COSINE: 1.1, signal.SHARED_BASKETS: 0.15, signal.BASKET_LIFT: 0.0, signal.RECENT_BASKET_SHARE: 0.05, signal.CO_COUNT: 0.15, signal.CO_WIDE: 0.05, signal.COUNT_12_HOURS: 0.25, signal.COUNT_60_DAYS: -0.4, signal.COUNT_EVER: 0.25, signal.NEWCOMERS_7_DAYS: 0.15, signal.ITEM_REPEAT_RATE: -0.2, signal.LIKE_LAST: 0.35, signal.LIKE_NEAREST: 0.5, signal.LIKE_HISTORY: 0.55}
-CART_TAUGHT = [*range(signal.COUNT_12_HOURS, signal.COUNT_EVER + 1), signal.HISTORY_EVENTS, signal.ITEM_REPEAT_RATE, signal.FAMILY_90_DAYS, signal.FAMILY_14_DAYS, *range(signal.TRAIT_TASTE, signal.CART_SIGNALS)]
+PRIOR = {
+    signal.FACTOR_SCORE: 2.0,
+    signal.LIKE_NEAREST: 1.0,
+    signal.LIKE_LAST: -0.3,
+    signal.CO_COSINE: 0.5,
+    signal.LAST_90_DAYS: 0.5,
+    signal.IS_OWN: 1.0,
+}
+CART_PRIOR = {
+    signal.BASKET_COSINE: 1.0,
+    signal.BASKET_LIFT: 0.2,
+    signal.SHARED_BASKETS: 0.15,
+    signal.RECENT_BASKET_SHARE: 0.05,
+    signal.CO_COUNT: 0.15,
+    signal.CO_WIDE: 0.05,
+    signal.COUNT_12_HOURS: 0.25,
+    signal.COUNT_60_DAYS: -0.4,
+    signal.COUNT_EVER: 0.25,
+    signal.NEWCOMERS_7_DAYS: 0.15,
+    signal.ITEM_REPEAT_RATE: -0.2,
+    signal.LIKE_LAST: 0.35,
+    signal.LIKE_NEAREST: 0.5,
+    signal.LIKE_HISTORY: 0.55,
+    signal.LIKE_TASTE: 0.3,
+}
+# The signals that a cart's lesson can have as they were before its basket.
+CART_TAUGHT = [
+    *range(signal.COUNT_12_HOURS, signal.COUNT_EVER + 1),
+    signal.HISTORY_EVENTS,
+    signal.ITEM_REPEAT_RATE,
+    signal.FAMILY_90_DAYS,
+    signal.FAMILY_14_DAYS,
+    *range(signal.TRAIT_TASTE, signal.CART_SIGNALS),
+]
+FACTOR_SCALE = f32(4)
 
 
 @step
@@ -49,7 +81,7 @@ def gather(model: Model, query: Query, found: Candidates, row: int, out: Candida
 
     vector = load(item.vector)
     score = dot(load(query.vector), vector) + query.popularity_weight * appeal(model, item)
-    signals[signal.FACTOR_SCORE] = (score - found.usual_score) / f32(4)
+    signals[signal.FACTOR_SCORE] = (score - found.usual_score) / FACTOR_SCALE
     signals[signal.LIKE_LAST] = 2 * dot(load_row(found.directions, LAST), vector)
     signals[signal.LIKE_SECOND] = 2 * dot(load_row(found.directions, SECOND), vector)
     signals[signal.LIKE_HISTORY] = 2 * dot(load_row(found.directions, HISTORY), vector)
@@ -58,7 +90,7 @@ def gather(model: Model, query: Query, found: Candidates, row: int, out: Candida
     for place in range(NEAREST_OF):
         nearest = max(nearest, dot(load_row(found.newest, place), vector) * f32(found.newest_row[place] != row))
     signals[signal.LIKE_NEAREST] = 2 * nearest
-    signals[signal.CO_COSINE] = model.settings.tune[41] * signals[signal.CO_SHARE] / np.sqrt(signals[signal.COUNT_EVER] + 2)
+    signals[signal.CO_COSINE] = 4 * signals[signal.CO_SHARE] / np.sqrt(signals[signal.COUNT_EVER] + 2)
     if item.flags & HAS_FEATURES:
         traits.gather(model, found, row, tally, signals)
     if for_cart:

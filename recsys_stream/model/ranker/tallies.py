@@ -61,6 +61,8 @@ class Companion(Record):
     item: I4
     generation: I4
     serial: I4
+    source: I4  # the cart's item in the basket that weighed most
+    from_source: F4
 
 
 class Cart(Record):
@@ -77,6 +79,7 @@ class Cart(Record):
     # Those of all, and a hash table of their places.
     matches: I8
     matched: Annotated[I4s, MATCHED_BASKETS]
+    source: Annotated[I4s, MATCHED_BASKETS]
     weights: Annotated[F4s, MATCHED_BASKETS, 8]
     match_places: Annotated[I4s, 4 * MATCHED_BASKETS]
     match_serials: Annotated[I4s, 4 * MATCHED_BASKETS]

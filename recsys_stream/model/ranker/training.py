@@ -22,10 +22,11 @@ from recsys_stream.model.storage.table import SavedTable, at, edit, edit_beside,
 
 # An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
-VISIT_GAPS = 2  # short visits are much alike, so fewer of them will do
+VISIT_GAPS = 2.0  # short visits are much alike, so fewer of them will do
 MOST_POSITIVES = 24
 SAMPLING_TEMPERATURE = 0.5
-PAUSED_PER_REPLAY = 2.0  # the share of revised visits that are put out of season, for each unit of `replay`
+CART_REVISIONS = 3  # earlier lessons for each new one, which costs far more
+PAUSED_PER_REPLAY = 0.5  # the share of revised visits that are put out of season, for each unit of `replay`
 SLOWEST_STANDARDISING, SLOWEST_GAP_AVERAGING = 1 / 5000, 1 / 1000
 
 
@@ -68,17 +69,23 @@ def put_off(model: Model, ranker: Ranker, gaps: float) -> None:
 @routine
 def open_example(model: Model, found: Candidates, subject: Subject, reference: int, date: int) -> None:
     ranker = model.ranker
-    put_off(model, ranker, model.settings.tune[25] if subject.timeline.events < seasons.VISIT_EVENTS else 1.0)
+    put_off(model, ranker, VISIT_GAPS if subject.timeline.events < seasons.VISIT_EVENTS else 1.0)
     candidates.tally_all(model, subject, found, date, model.clock.now)
     ranker.open_user, ranker.open_size = reference, candidates.choose(model, found, None)
     for place in range(ranker.open_size):
         ranker.open_item[place], ranker.open_label[place] = found.rows[place], 0
-        signals.gather(model, subject.query, found, found.rows[place], edit_beside(model.open_signals, place + 1), False)
+        signals.gather(
+            model, subject.query, found, found.rows[place], edit_beside(model.open_signals, place + 1), False
+        )
 
 
 @routine
 def close_example(model: Model, trainer: Trainer, for_cart: bool) -> None:
-    ranker, lessons, positives = network.ranker_for(model, for_cart), model.cart_lessons if for_cart else model.lessons, 0
+    ranker, lessons, positives = (
+        network.ranker_for(model, for_cart),
+        model.cart_lessons if for_cart else model.lessons,
+        0,
+    )
     for place in range(ranker.open_size):
         positives += ranker.open_label[place] > 0
     if not positives:
@@ -90,9 +97,9 @@ def close_example(model: Model, trainer: Trainer, for_cart: bool) -> None:
     lesson = edit(lessons, next_in_ring(lessons))
     _sample(model, trainer, lesson, positives)
     network.learn(model, trainer.scorer, lesson, trainer.backward)
-    for _ in range(int(model.settings.tune[4 if for_cart else 26])):
+    for _ in range(CART_REVISIONS if for_cart else 1):
         earlier = at(lessons, 1 + draw_below(model, lessons.extent.used - 1))
-        if not for_cart and seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * model.settings.tune[43]:
+        if not for_cart and seasons.is_visit(earlier) and draw_share(model) < model.settings.replay * PAUSED_PER_REPLAY:
             earlier = seasons.out_of_season(model, earlier, trainer.revised)
         network.learn(model, trainer.scorer, earlier, trainer.backward)
 

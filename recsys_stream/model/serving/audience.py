@@ -15,7 +15,7 @@ from recsys_stream.model.entities import eligibility, history, terms
 from recsys_stream.model.entities.clock import DAY, date_of
 from recsys_stream.model.entities.history import TIMELINE_EVENTS, Timeline
 from recsys_stream.model.fair_lock import FairLock
-from recsys_stream.model.numeric.simd import dot, f32, first_lane_of, load, unit
+from recsys_stream.model.numeric.simd import dot, f32, load, unit
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker import new_items
 from recsys_stream.model.serving import descriptions, lists
@@ -30,10 +30,15 @@ from recsys_stream.model.storage.table import at, prefetch
 Ages = NDArray[np.int64]
 
 EVENTS_PER_TURN = 50_000
+HALF_LIFE_DAYS = 90
+SHARPNESS, HIGHEST_COSINE, TERM_WEIGHT = 6, 0.7, 60
+FOCUS = 0.5  # the weight of the share that like items have in a user's history, beside their amount
 _NO_AGES = np.zeros(0, np.int64)
 
 
-def best_users(reader: ModelReader, lock: FairLock, item: bytes, n: int, filters: Filters, at: int | None) -> list[tuple[str, float]]:
+def best_users(
+    reader: ModelReader, lock: FairLock, item: bytes, n: int, filters: Filters, at: int | None
+) -> list[tuple[str, float]]:
     """The filters are on users, and those on seen items are about this item. Learning goes on meanwhile."""
     if any(clause.same_as is not None for clause in filters.clauses):
         raise InputError("an audience's where is on users, and takes no same")
@@ -61,9 +66,14 @@ def _turns(
         return np.array([descriptions.ring_of(reader, row)[0] for row in reader.users.find(ids).tolist()], np.intp)
 
     with lock:
-        users = np.arange(reader.users.extent()) if filters.candidates is None else np.unique(accounts(filters.candidates))
+        users = (
+            np.arange(reader.users.extent()) if filters.candidates is None else np.unique(accounts(filters.candidates))
+        )
         users = users[~np.isin(users, accounts(filters.exclude))]
-        likeness, now = np.zeros(reader.items.extent(), np.float32), date_of(reader.model.clock.latest if at is None else at)
+        likeness, now = (
+            np.zeros(reader.items.extent(), np.float32),
+            date_of(reader.model.clock.latest if at is None else at),
+        )
     barred, wanted = (_NO_AGES if ages is None else now - ages for ages in (filters.seen_within, filters.only_within))
     scores = np.empty(len(users), np.float32)
     while len(users):
@@ -80,7 +90,15 @@ def _turns(
 
 @kernel
 def score_users(
-    model: Model, request: Request, row: int, now: int, barred: Ages, wanted: Ages, likeness: Floats, users: RowNumbers, scores: Floats
+    model: Model,
+    request: Request,
+    row: int,
+    now: int,
+    barred: Ages,
+    wanted: Ages,
+    likeness: Floats,
+    users: RowNumbers,
+    scores: Floats,
 ) -> int:
     """Of the first few, whose count is returned. `likeness` keeps what is worked out for each item."""
     timeline, read = request.subject.timeline, 0
@@ -115,7 +133,7 @@ def _has_had(model: Model, timeline: Timeline, row: int, since: Ages, with_inter
 def _score(model: Model, request: Request, row: int, now: int, likeness: Floats) -> float:
     """NaN for one who has shown no interest in anything, or who dislikes the item."""
     timeline, met, mass, time, fading = request.subject.timeline, request.scan.met, 0.0, now, 1.0
-    plain, tune = 0.0, model.settings.tune
+    plain = 0.0
     row_sets.empty(met)
     for place in range(timeline.length):
         other, weight = int(timeline.item[place]), model.settings.weights[timeline.kind[place]]
@@ -126,19 +144,18 @@ def _score(model: Model, request: Request, row: int, now: int, likeness: Floats)
             return np.nan
         if timeline.time[place] != time:
             time = timeline.time[place]
-            fading = np.exp2(max(min(time - now, 0) / (tune[44] * DAY), -500))
+            fading = np.exp2(max(min(time - now, 0) / (HALF_LIFE_DAYS * DAY), -500))
         likeness[other] = likeness[other] or _likeness(model, request, row, other)
         mass += max(weight, 0) * fading * likeness[other]
         plain += max(weight, 0) * fading
-    return np.log(mass) + tune[48] * np.log(mass / plain) if mass else np.nan
+    return np.log(mass) + FOCUS * np.log(mass / plain) if mass else np.nan
 
 
 @routine
 def _likeness(model: Model, request: Request, row: int, other: int) -> float:
     """The item itself is no more alike than its variants, or those who have it would crowd out all others."""
-    tune = model.settings.tune
     cosine = dot(unit(load(at(model.items.rows, row).vector)), unit(load(at(model.items.rows, other).vector)))
-    return float(np.exp(tune[45] * min(cosine, tune[46])) * (1 + tune[47] * _shared(model, request, other)))
+    return float(np.exp(SHARPNESS * min(cosine, HIGHEST_COSINE)) * (1 + TERM_WEIGHT * _shared(model, request, other)))
 
 
 @step

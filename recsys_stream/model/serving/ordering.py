@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys_stream.model.numeric.top_k import Floats, sort_best
-from recsys_stream.model.serving.ranked import DISLIKED
+from recsys_stream.model.serving.scoring import DISLIKED
 from recsys_stream.model.storage.names import NO_ROWS
 from recsys_stream.model.storage.registry import RowNumbers
 

@@ -59,7 +59,9 @@ def _is_led_by_new_item(model: Model, request: Request) -> bool:
     timeline = request.subject.timeline
     if not timeline.length or request.subject.query.trend_weight:
         return False
-    return bool(at(model.items.rows, timeline.item[0]).description and at(model.activity, timeline.item[0]).total < FEW_EVENTS)
+    return bool(
+        at(model.items.rows, timeline.item[0]).description and at(model.activity, timeline.item[0]).total < FEW_EVENTS
+    )
 
 
 @routine

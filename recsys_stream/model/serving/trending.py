@@ -58,7 +58,8 @@ class _Counts:
         self.rows = rows[:count]
 
     def shares(self, rows: RowNumbers, overall: Floats) -> Floats:
-        return (self.by_row[rows] + overall * (SMOOTHING / self.shop_events)) / (self.events + SMOOTHING)
+        smoothed = self.by_row[rows] + overall * (SMOOTHING / self.shop_events)
+        return np.asarray(smoothed / (self.events + SMOOTHING), np.float32)
 
 
 @kernel

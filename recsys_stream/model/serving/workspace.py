@@ -11,9 +11,9 @@ from recsys_stream.model.entities.terms import Terms
 from recsys_stream.model.numeric.quantize import Coded
 from recsys_stream.model.numeric.top_k import Floats
 from recsys_stream.model.ranker.network import Scorer
-from recsys_stream.model.ranker.tallies import Candidates, candidate_caps
 from recsys_stream.model.ranker.new_items import TASTE_SLOTS, TermTastes
-from recsys_stream.model.records import F4, I8, SOFTMAX_ONLY, F4s, Record
+from recsys_stream.model.ranker.tallies import Candidates, candidate_caps
+from recsys_stream.model.records import F4, SOFTMAX_ONLY, F4s, Flag, Record
 from recsys_stream.model.serving import queries
 from recsys_stream.model.storage.layout import BLOCK_ITEMS
 from recsys_stream.model.storage.memory import Memory
@@ -39,8 +39,7 @@ class Request(Record):
     scan: Scan
     item_parts: Parts
     unknown_score: F4  # the ranker's, for an item of which nothing is known
-    popularity: F4
-    damping: F4  # how much of an item's log popularity is taken off its score
+    is_together: Flag
     candidates: Annotated[Candidates, SOFTMAX_ONLY]
     item_terms: Annotated[Terms, SOFTMAX_ONLY]
     term_tastes: Annotated[TermTastes, SOFTMAX_ONLY]

@@ -17,7 +17,6 @@ from recsys_stream.model.storage.rows import (
     Basket,
     BasketLine,
     Chunk,
-    Term,
     ContextCount,
     Example,
     FactList,
@@ -29,6 +28,7 @@ from recsys_stream.model.storage.rows import (
     ItemTimes,
     Part,
     Target,
+    Term,
     Token,
     User,
     UserDescription,
@@ -135,6 +135,7 @@ class Upkeep(Record):
     owed: F8
     next_replay: I8
     refolded: I8
+    taught_basket: I8
     pool_turn: I8
     drawn_places: Annotated[I8s, REPLACED_PER_EVENT]  # in `recent_targets`
     coming: Annotated[I8s, REPLACED_PER_EVENT]

@@ -37,6 +37,7 @@ FEATURED_SIGNALS = TRAIT_TASTE + TRAITS
 CART_SIGNALS = CART_BASKETS + 1
 SIGNALS = 64  # whole registers
 LOGGED = [*range(IS_OWN), *range(CO_COSINE, SIGNALS)]
+LEAST_DEVIATION = 0.1  # added to a signal's own when it is standardised
 HIDDEN = 32
 # Below a row of weights for each signal, the network's matrix has these.
 BIAS_ROW, OUTPUT_ROW = SIGNALS, SIGNALS + 1

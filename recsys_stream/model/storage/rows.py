@@ -93,10 +93,9 @@ class UserDescription(Description):
 
 
 class ItemDescription(Description):
-    # What the item's features have added to its vector and bias.
+    # What it has added to the item's vector, under a textbook objective, and to its bias.
     feature_sum: I4
     bias: F4
-    length: F4  # of the sum which the item's row holds the direction of, or 0 if the row holds the sum itself
     # For the ranker.
     traits: Annotated[I4s, TRAITS]
     family: I8

@@ -24,12 +24,13 @@ _USUAL = {
     "title": "title name productname itemname producttitle",
     "available": "available instock isavailable availability",
     "alias": "alias",
+    "embedding": "embedding",
 }
 USUAL_COLUMNS = {field: names.split() for field, names in _USUAL.items()}
 NESTED = ("items", "context", "features", "attributes")
 CLOCK = "time of day"
 FIELDS = (*USUAL_COLUMNS, *NESTED)
-_DESCRIBING = {"item": ("item", "title", "available"), "user": ("user",)}
+_DESCRIBING = {"item": ("item", "title", "available", "embedding"), "user": ("user",)}
 
 
 class MissingColumnError(SettingsError):
@@ -107,7 +108,9 @@ def match_columns(header: Sequence[str], reading: Reading, *, nested: bool = Tru
         others = [column for column in header if folded(column) not in {"", *ignored} and column not in fields.values()]
         return Columns(header, fields, others, kind, nested)
     if "type" not in fields:
-        unread = {"title", "available", "alias", "features", "attributes"} | ({"value"} if kind != "rating" else set())
+        unread = {"title", "available", "alias", "features", "attributes", "embedding"} | (
+            {"value"} if kind != "rating" else set()
+        )
         fields = {field: column for field, column in fields.items() if field not in unread}
     return Columns(header, fields, [], kind, nested)
 

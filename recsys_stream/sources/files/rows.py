@@ -221,6 +221,8 @@ def _rest(given: dict[str, Any], features: dict[str, list[Any]], types: pa.Array
                     read(text) if text else None if written is None else UNSET
                     for text, written in zip(texts, cell.as_list(given[field]), strict=True)
                 ]
+        if "embedding" in given:
+            fields["embedding"] = list(map(_embedding, cell.as_list(given["embedding"])))
     if names := list(features):
         stated = fields.get("features", [UNSET] * len(types))
         columns = zip(*features.values(), strict=True)
@@ -231,6 +233,16 @@ def _rest(given: dict[str, Any], features: dict[str, list[Any]], types: pa.Array
     if not fields:
         return pa.nulls(len(types), pa.string())
     return _encoded(map(functools.partial(_present, list(fields)), zip(*fields.values(), strict=True)))
+
+
+def _embedding(written: Any) -> Any:
+    """In a text cell it is JSON. Any other text is left for the event's own check to refuse."""
+    if not isinstance(written, str):
+        return written
+    try:
+        return msgspec.json.decode(written, type=list[float]) if written.strip() else UNSET
+    except msgspec.DecodeError:
+        return written[:40]
 
 
 def _encoded(rests: Iterable[dict[str, Any]]) -> pa.Array:

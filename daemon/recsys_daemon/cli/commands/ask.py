@@ -27,24 +27,26 @@ def _json_value(_: click.Context, __: click.Parameter, text: str | None) -> Any:
         raise click.BadParameter(f"it is not JSON: {error}") from error
 
 
+def _json_flag(name: str, example: str) -> Callable[[Command], Command]:
+    return flag(name, callback=_json_value, metavar="JSON", help=f"Such as '{example}'.")
+
+
+def _seen_flag(name: str, action: str) -> Callable[[Command], Command]:
+    help = f"""{action}, or by type and age: '{{"purchase": "90d"}}'."""
+    return flag(
+        name, is_flag=False, flag_value="true", default="false", callback=_json_value, metavar="[JSON]", help=help
+    )
+
+
 def with_filters(command: Command) -> Command:
-    def as_json(name: str, example: str) -> Callable[[Command], Command]:
-        return flag(name, callback=_json_value, metavar="JSON", help=f"Such as '{example}'.")
-
-    def of_seen(name: str, action: str) -> Callable[[Command], Command]:
-        help = f"""{action}, or by type and age: '{{"purchase": "90d"}}'."""
-        return flag(
-            name, is_flag=False, flag_value="true", default="false", callback=_json_value, metavar="[JSON]", help=help
-        )
-
     for decorate in (
         flag("--diversity", type=click.FloatRange(0, 1), default=0, help="How far like items are moved apart."),
-        as_json("--max-per", '{"style": 1}'),
+        _json_flag("--max-per", '{"style": 1}'),
         flag("--newer-than", metavar="AGE", help="Only items first described or seen within this time, such as 14d."),
-        as_json("--where", '{"category": "shoes", "price": {"max": 80}}'),
+        _json_flag("--where", '{"category": "shoes", "price": {"max": 80}}'),
         flag("--max-seen", type=click.IntRange(0), help="Most items that the user has had."),
-        of_seen("--only-seen", "Only what the user has shown interest in"),
-        of_seen("--exclude-seen", "Leave out all that the user has had"),
+        _seen_flag("--only-seen", "Only what the user has shown interest in"),
+        _seen_flag("--exclude-seen", "Leave out all that the user has had"),
         flag("--exclude", multiple=True, metavar="ITEM", help="Leave this item out. May be repeated."),
         flag("--offset", type=click.IntRange(0), default=0, help="Items to skip, for pages."),
         flag("-n", type=click.IntRange(1), default=20, help="Items in a list."),
@@ -68,7 +70,7 @@ def recommend(
     user: str | None, store: str, prefix: str, users: Path | None, to: Path | None, as_json: bool, **ask: Any
 ) -> None:
     """Ask the stored model for a list, or write lists in bulk."""
-    if (user is None) == (users is None) and (user is not None or not (ask["recent"] or ask["cart"])):
+    if (user is None) == (users is None) and (user is not None or not (ask["recent"] or ask["cart"] or ask["context"])):
         raise click.UsageError("name one USER, or a file of them with --users")
     if users is not None:
         from recsys_daemon.cli.bulk_lists import write_lists
@@ -103,18 +105,52 @@ def similar(item: str, store: str, prefix: str, of: str, n: int, method: str, as
         _show_list(model, _asked(model.similar_items, item, n, method, **filters), as_json)
     elif any(filters.values()):
         raise click.UsageError("filters apply to items, not to users")
-    elif as_json:
-        click.echo(
-            json.dumps(
-                {
-                    "users": [
-                        {"user": user, "score": score} for user, score in _asked(model.similar_users, item, n, method)
-                    ]
-                }
-            )
-        )
     else:
-        show_rows((user, f"{score:.4f}") for user, score in _asked(model.similar_users, item, n, method))
+        _show_users(_asked(model.similar_users, item, n, method), as_json)
+
+
+@click.command()
+@click.argument("items", nargs=-1, required=True, metavar="ITEM...")
+@with_store
+@with_filters
+@flag("--user", help="Whom --exclude-seen, --only-seen and --max-seen are about.")
+@common
+def together(items: tuple[str, ...], store: str, prefix: str, as_json: bool, **filters: Any) -> None:
+    """List what is bought together with some items."""
+    model = _load_for(filters, store, prefix)
+    unknown = [item for item in items if model.describe_item(item) is None]
+    if len(unknown) == len(items):
+        raise RecsysError(f"item {items[0]!r} is unknown")
+    for item in unknown:
+        log.warning("item %r is unknown, and is left out", item)
+    _show_list(model, _asked(model.bought_together, items, **filters), as_json)
+
+
+@click.command()
+@click.argument("item")
+@with_store
+@flag("-n", type=click.IntRange(1), default=20, help="Users in the list.")
+@flag("--offset", type=click.IntRange(0), default=0, help="Users to skip.")
+@flag("--exclude", multiple=True, metavar="USER", help="Leave this user out. May be repeated.")
+@_seen_flag("--exclude-seen", "Leave out those who have had the item")
+@_seen_flag("--only-seen", "Only those who have shown interest in the item")
+@_json_flag("--where", '{"region": "north"}')
+@flag("--to", type=TARGET, help="Write the users to a .csv, .parquet or .jsonl file.")
+@common
+def audience(item: str, store: str, prefix: str, to: Path | None, as_json: bool, **filters: Any) -> None:
+    """List the users most likely to want an item."""
+    from recsys_stream.exports import check_target, write_audience
+
+    if to:
+        check_target(to)
+    model = _load(store, prefix)
+    if model.describe_item(item) is None:
+        raise RecsysError(f"item {item!r} is unknown")
+    found = _asked(model.audience, item, **filters)
+    if to:
+        show_fields({"users": write_audience(to, found, filters["offset"])}, as_json)
+    else:
+        _show_users(found, as_json)
 
 
 @click.command()
@@ -222,6 +258,13 @@ def _asked(question: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         return question(*arguments, **named)
     except InputError as error:
         raise click.UsageError(str(error)) from error
+
+
+def _show_users(found: "list[Scored]", as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps({"users": [{"user": user, "score": score} for user, score in found]}))
+    else:
+        show_rows((user, f"{score:.4f}") for user, score in found)
 
 
 def _show_list(model: "Recommender", found: "list[Scored]", as_json: bool) -> None:

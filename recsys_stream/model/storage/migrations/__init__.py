@@ -1,7 +1,7 @@
 """Opens a model whose arrays have another layout than today's.
 
-Fields are copied by name. New fields and tables start as zeros, and those that are gone are dropped. A change
-for which that is not enough adds a step to the `STEPS` of the format that it leaves.
+Fields are copied by name. New fields and tables start as zeros, as do those of another shape, and those that are
+gone are dropped. A change for which that is not enough adds a step to the `STEPS` of the format that it leaves.
 """
 
 from collections.abc import Callable, Mapping
@@ -34,5 +34,5 @@ def _copy_fields(old: NDArray[Any], new: NDArray[Any]) -> None:
     for name in set(old.dtype.names or ()) & set(new.dtype.names or ()):
         if old[name].dtype.names:
             _copy_fields(old[name], new[name])
-        else:
+        elif old[name].shape == new[name].shape:
             new[name] = old[name]

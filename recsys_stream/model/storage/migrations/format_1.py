@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys_stream.events.schema import CLICK, FIRST_CUSTOM
 from recsys_stream.model.records import Variant, aligned, width
+from recsys_stream.model.storage.ranker_records import BIAS_ROW, LEAST_DEVIATION, OUTPUT_ROW, PLAIN_SIGNALS
 from recsys_stream.model.storage.registry import RowNumbers
-from recsys_stream.model.storage.rows import ALIAS, AUDIENCE_BITS, DESCRIBED, ESTABLISHED, HAS_FEATURES
+from recsys_stream.model.storage.rows import ALIAS, AUDIENCE_BITS, DESCRIBED, ESTABLISHED, HAS_FEATURES, IN_BASKET
 from recsys_stream.model.storage.state import State
 from recsys_stream.model.storage.table import free_links
 
 _DATE_OF_1970 = -1_500_000_000
+_PRIOR = {3: 0.5, 11: 0.3, 28: 1.0, 31: 2.0}
 
 
 def layouts(variant: Variant) -> dict[str, np.dtype[Any]]:
@@ -117,6 +120,12 @@ def upgrade(state: State, old: Mapping[str, NDArray[Any]], written_at: int) -> N
         settled = int(times[times <= written_at].max(initial=-1000)) + 999
     model.clock.settled, model.unlisted.first, model.unlisted.last = settled, 0, settled
     _date_items(state, settled)
+    kinds = state.rows("history")["kind"][state.rows("history")["item"] > 0] % IN_BASKET
+    model.counts.browsed = (
+        model.counts.learned * int(np.count_nonzero((kinds == CLICK) | (kinds >= FIRST_CUSTOM))) // max(len(kinds), 1)
+    )
+    if state.variant.softmax:
+        _upgrade_ranker(state, old)
 
 
 def _upgrade_users(state: State, tastes: NDArray[Any]) -> None:
@@ -137,14 +146,38 @@ def _upgrade_items(state: State, folds: NDArray[Any], traits: NDArray[Any] | Non
     owners = np.flatnonzero(folds["facts"])
     items["flags"][owners] |= DESCRIBED
     descriptions = _describe(state, "item_facts", items, owners)
-    for field in ("facts", "bias", "length"):
+    for field in ("facts", "bias"):
         descriptions[field] = folds[field][owners]
     featured = np.flatnonzero(items["flags"][owners] & HAS_FEATURES)
-    descriptions["feature_sum"][featured] = np.arange(1, len(featured) + 1)
-    _fill(state, "feature_sums", len(featured))["vector"] = folds["vector"][owners[featured]]
-    if traits is not None:
+    if traits is None:
+        descriptions["feature_sum"][featured] = np.arange(1, len(featured) + 1)
+        _fill(state, "feature_sums", len(featured))["vector"] = folds["vector"][owners[featured]]
+    else:
         descriptions["traits"][featured] = traits["token"][owners[featured]]
         descriptions["family"][featured] = traits["family"][owners[featured]]
+
+
+def _upgrade_ranker(state: State, old: Mapping[str, NDArray[Any]]) -> None:
+    """Its signals move to their new places, and it goes on ordering as it did."""
+    places, ranker, stored = (
+        [*range(36), *range(PLAIN_SIGNALS, PLAIN_SIGNALS + 12)],
+        state.model.ranker,
+        old["ranker"][0],
+    )
+    for name in ("open_signals", "lessons"):
+        state.rows(name)["signals"][..., places] = old[name]["signals"]
+    ranker.variance[36:PLAIN_SIGNALS] = 0.25
+    ranker.mean[places], ranker.variance[places] = stored["mean"], stored["variance"]
+    prior = -state.model.settings.prior
+    prior[list(_PRIOR)] += list(_PRIOR.values())
+    for name in ("weights", "squares", "averaged"):
+        network = getattr(ranker, name)
+        network.matrix[[*places, BIAS_ROW, OUTPUT_ROW]], network.linear[places] = (
+            stored[name]["matrix"],
+            stored[name]["linear"],
+        )
+        if name != "squares" and ranker.examples:
+            network.linear[:] += prior * (np.sqrt(ranker.variance) + LEAST_DEVIATION)
 
 
 def _date_items(state: State, settled: int) -> None:
