@@ -34,6 +34,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.serving --items 2000000 --rate 200
 	$(BIN)/python -m benchmarks.toolbox
 	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.new_products
 	$(BIN)/python -m benchmarks.endurance
 	$(BIN)/python -m benchmarks.fuzzing
 	$(BIN)/pytest --long -m 'scales or long_only' --timeout 0

@@ -14,7 +14,8 @@ MOST_WORDS = 48  # with their pairs
 READ_CHARACTERS = 240
 STEM_LETTERS = 5
 MAX_EMBEDDING = 4096
-KEPT_DIMENSIONS = 240  # a fact has 256 bytes
+FINE_DIMENSIONS, KEPT_DIMENSIONS = 248, 496  # at a byte and at half of one, since a fact has 256
+COARSE_DEVIATIONS = 2.5  # the largest coarse code
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han are written without spaces, and Hangul joins its words' endings.
 _UNSPACED = (
@@ -42,7 +43,7 @@ def packed_words(title: str) -> bytes:
 
 
 def packed_embedding(embedding: object) -> bytes:
-    """Its length in two bytes, and its direction as signed bytes. Raises ValueError."""
+    """Its length in two bytes, and its direction as signed bytes or, if it is long, half bytes. Raises ValueError."""
     if (
         not isinstance(embedding, list)
         or not 0 < len(embedding) <= MAX_EMBEDDING
@@ -55,7 +56,13 @@ def packed_embedding(embedding: object) -> bytes:
     if len(values) > KEPT_DIMENSIONS:  # a count sketch, which keeps angles
         places, signs = _folding(len(values))
         values = np.bincount(places, values * signs).astype(np.float64)
-    codes = np.rint(values * (127 / max(np.abs(values).max(), 1e-300))).astype(np.int8)
+    values /= max(np.abs(values).max(), 1e-300)
+    if len(values) <= FINE_DIMENSIONS:
+        codes = np.rint(values * 127).astype(np.int8)
+    else:
+        largest = min(COARSE_DEVIATIONS * np.sqrt(values @ values / len(values)), 1) or 1
+        halves = np.rint(np.append(values, [0] * (len(values) % 2)) * (7 / largest)).clip(-7, 7).astype(np.int8)
+        codes = halves[::2] << 4 | halves[1::2] & 15
     return struct.pack("<H", len(embedding)) + codes.tobytes()
 
 

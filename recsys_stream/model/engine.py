@@ -81,9 +81,6 @@ class Engine:
             setattr(compiled, name, getattr(settings, name))
         for name, value in settings.tuning().items():
             setattr(compiled, name, value)
-        import tuning
-
-        tuning.apply(compiled)
 
     def learn(self, batch: Batch, rehearsal: bool = False) -> None:
         """A rehearsal trains on events that were learned before, and counts nothing."""

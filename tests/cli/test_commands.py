@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -11,7 +12,7 @@ from devtools.streams import START_MS, shop_log
 from recsys_daemon.monitoring.live_quality import LiveQuality
 from recsys_stream import Recommender
 from recsys_stream.events.tables import from_table
-from tests.harness import catalogue, click, command, command_json, fingerprint, items_of, learned
+from tests.harness import catalogue, click, command, command_json, drain, fingerprint, items_of, learned
 
 LOG = shop_log(12_000, 400, 200)
 FORMULA = "=cmd|' /C calc'!A0"
@@ -53,6 +54,28 @@ def test_pages_and_seen_items_and_a_warning(model, stored, tmp_path):
     rows = [(row["rank"], row["item"]) for row in csv.DictReader((tmp_path / "lists.csv").open())]
     assert rows == list(zip("345", items_of(model.recommend("u1", only_seen=True, **filters)), strict=True))
     assert "newer_than must be" in command("recommend", "u1", *stored, "--newer-than", "new", status=2).stderr
+
+
+def test_together_and_audience(model, stored, tmp_path):
+    found = command_json("together", "i1", "i2", *stored, "-n", 3)["items"]
+    assert found == [each._asdict() for each in model.bought_together(["i1", "i2"], 3)]
+    assert command_json("audience", "i1", *stored, "-n", 7, "--to", tmp_path / "users.jsonl") == {"users": 7}
+    written = [json.loads(line) for line in (tmp_path / "users.jsonl").read_text().splitlines()]
+    assert [(row["rank"], row["user"]) for row in written] == list(enumerate(dict(model.audience("i1", 7)), 1))
+    for name in ("together", "audience"):
+        assert "unknown" in command(name, "nothing", *stored, status=1).stderr
+
+
+def test_a_catalogues_embeddings_are_read_from_text_and_from_lists(tmp_path):
+    embeddings = {"a": [1.0, 0.1, 0], "b": [0, 1.0, 0.5], "c": [0.9, 0.1, 0], "d": [0.1, 1.0, 0.4]}
+    rows = "".join(f'{item},"{embedding}"\n' for item, embedding in embeddings.items())
+    (tmp_path / "items.csv").write_text(f"sku,embedding\n{rows}e,\nf,0.3 0.4\n")
+    pq.write_table(pa.table({"sku": [*embeddings], "embedding": [*embeddings.values()]}), tmp_path / "items.parquet")
+    for name, items, rejected in (("items.csv", 5, 1), ("items.parquet", 4, 0)):
+        status = drain(tmp_path / name, tmp_path / "store", name[-3:], "--type", "item")
+        assert (status["items"], status["events_rejected"]) == (items, rejected)
+        model = Recommender.load(tmp_path / "store", prefix=name[-3:])
+        assert [model.similar_items(item, 1)[0].item for item in "ab"] == ["c", "d"]
 
 
 def test_inspect_shows_what_is_held_and_keeps_it_text(model, stored):

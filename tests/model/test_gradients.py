@@ -6,15 +6,17 @@ import itertools
 import numpy as np
 import pytest
 
+from devtools.streams import shop_log
 from recsys_stream import Recommender
 from recsys_stream.jit import kernel
 from recsys_stream.model.learning import softmax, textbook
 from recsys_stream.model.numeric import sgd
 from recsys_stream.model.ranker import network
+from recsys_stream.model.ranker.tallies import candidate_caps
 from recsys_stream.model.ranker.training import Trainer
 from recsys_stream.model.storage.memory import Memory
-from recsys_stream.model.storage.ranker_records import PLAIN_SIGNALS, SIGNALS
-from tests.harness import click
+from recsys_stream.model.storage.ranker_records import FEATURED_SIGNALS, PLAIN_SIGNALS, SIGNALS
+from tests.harness import click, learned
 
 ITEM, USER = 1, 1
 
@@ -48,7 +50,7 @@ def folded_in(model, item):
     rows = model.engine.state.rows
     description = rows("item_facts.descriptions")[rows("items.rows")["description"][item] :][:1]
     vector = rows("feature_sums")["vector"][description["feature_sum"][0]]
-    return {"vector": vector, "bias": description["bias"], "length": description["length"]}
+    return {"vector": vector, "bias": description["bias"]}
 
 
 def machine_rows(model):
@@ -170,43 +172,26 @@ def test_a_softmax_step_follows_the_gradient_of_its_loss():
         assert np.linalg.norm(row["vector"] - before[name] - expected) < 0.08 * np.linalg.norm(expected), name
 
 
-def test_a_softmax_step_moves_an_items_features_along_the_gradient_of_its_loss():
-    """Features move on a sample of the steps, so visitors come until they do."""
-    model = Recommender(replay=0)
-    model.learn([click(f"other{number}", "negative") for number in range(2000)])
-    model.learn(shared("item", "target", {"colour": "red"}))
-    model.learn([click(f"visitor{number}", "before") for number in range(20)])
-    rows = model.engine.state.rows
-    (_, negative, target, last), colour = rows("items.rows"), rows("item_facts.parts")[1]
-    for number in range(20):
-        last["vector"] = negative["vector"]
-        query, share = softmax.VISITOR[0] * last["vector"].astype(float), colour["vector"].astype(float)
-        own = target["vector"] * folded_in(model, 2)["length"] - share
-        target["squares"] = 1e12  # or its own step would come first, and change the gradient
-        model.learn([click(f"visitor{number}", "target")])
-        if colour["squares"]:
-            break
-
-    def loss(vectors):
-        """Any softmax loss falls as the target's score rises, so this gives the direction."""
-        total = own + vectors["colour"]
-        return -query @ total / np.linalg.norm(total)
-
-    moved, expected = colour["vector"] - share, -slope(loss, {"colour": share}, "colour")
-    np.testing.assert_allclose(moved / np.linalg.norm(moved), expected / np.linalg.norm(expected), atol=1e-3)
-    assert colour["bias"] > 0
+def test_a_feature_is_fitted_to_the_vectors_of_the_items_that_have_it():
+    model = learned(shop_log(20_000, 500, 200))
+    vectors = dict(zip(*model.item_vectors(), strict=True))
+    holders = [f"i{number}" for number in range(0, 200, 40)]
+    model.learn([{"type": "item", "item": item, "features": {"colour": "red"}} for item in [*holders, "new"]])
+    new, mean = model.item_vectors()[1][-1, :-1], np.mean([vectors[item][:-1] for item in holders], axis=0)
+    assert new @ mean > 0.9 * np.linalg.norm(new) * np.linalg.norm(mean)
+    assert np.linalg.norm(new) < 0.8  # they do not agree
 
 
 @kernel
 def learn_lesson(model, trainer, lesson):
-    network.prepare(model, trainer.scorer)
+    network.prepare(model, trainer.scorer, False)
     network.learn(model, trainer.scorer, lesson, trainer.backward)
 
 
 def test_the_rankers_step_follows_the_gradient_of_its_loss():
     model, dice, size = Recommender(), np.random.default_rng(0), 9
     state, ranker = model.engine.state, model.engine.model.ranker
-    workspace = Memory(Trainer, state.variant, {"candidates.tallies": 1, "candidates.places": 1})
+    workspace = Memory(Trainer, state.variant, candidate_caps("candidates", 1))
     trainer, lesson = workspace.root, workspace.root.revised
     ranker.trait_fields[0] = 1  # so that every signal is in use
     ranker.mean[:], ranker.variance[:] = dice.normal(0, 1, SIGNALS), dice.uniform(0.5, 2, SIGNALS)
@@ -216,6 +201,9 @@ def test_the_rankers_step_follows_the_gradient_of_its_loss():
     lesson.label[:3], lesson.stands_for[:] = [1, 2, 0.5], dice.uniform(1, 5, len(lesson.stands_for))
     signals, labels = lesson.signals[:size].astype(float), lesson.label[:size].astype(float)
     scale = np.where(np.arange(SIGNALS) < PLAIN_SIGNALS, 1 / (np.sqrt(ranker.variance) + network.LEAST_DEVIATION), 1)
+    signals[:, FEATURED_SIGNALS:] = lesson.signals[:size, FEATURED_SIGNALS:] = ranker.mean[FEATURED_SIGNALS:] = (
+        0  # a cart's
+    )
     inputs, prior = (signals - ranker.mean) * scale, signals @ model.engine.model.settings.prior
 
     def loss(parameters):

@@ -90,7 +90,7 @@ def test_a_value_gets_a_vector_from_its_second_holder_on(side, vectors):
         {"type": side, side: number, "features": {"code": f"c{number}", "tags": [f"t{number}"] * 2}}
         for number in range(50)
     ]
-    model = learned(own * 2)
+    model = learned(own * 2, objective="logistic" if side == "item" else "softmax")
     assert not any(vector_counts())
     model.learn([{"type": side, side: "second", "features": {"code": "c7"}}])
     assert vector_counts() == ([1, 2, 0] if side == "item" else [1, 0])

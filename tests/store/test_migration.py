@@ -20,6 +20,8 @@ from recsys_stream.store.open import leased, open_store
 from tests.harness import catalogue, command, command_json, fingerprint, learned
 from tests.model.churn import assert_sound
 
+NETWORKS, OLD_SIGNALS = ("weights", "squares", "averaged"), [*range(36), *range(38, 50)]
+
 
 @pytest.fixture
 def released(tmp_path):
@@ -40,12 +42,23 @@ def test_all_that_format_1_had_learned_is_carried_over(released):
         in_use = old[name]["next"] == 0 if "next" in old[name].dtype.names else slice(None)
         if name == "users.rows":  # an alias's stamp meant nothing, and is now its link's date
             old[name]["stamp"] = np.where(old[name]["flags"] & ALIAS, new[name]["stamp"], old[name]["stamp"])
-        for field in {*old[name].dtype.names} & {*new[name].dtype.names} - {"flags"}:
-            np.testing.assert_equal(old[name][field][in_use], new[name][field][in_use], f"{name} {field}")
+        for field in {*old[name].dtype.names} & {*new[name].dtype.names} - {"flags", *NETWORKS}:
+            moved = new[name][field][..., OLD_SIGNALS] if field in ("signals", "mean", "variance") else new[name][field]
+            np.testing.assert_equal(old[name][field][in_use], moved[in_use], f"{name} {field}")
+    for network in NETWORKS:
+        np.testing.assert_equal(
+            old["ranker"][network]["matrix"], new["ranker"][network]["matrix"][:, [*OLD_SIGNALS, -2, -1]]
+        )
+    # What a unit of each signal adds to a score, by the prior and the linear weights together.
+    slopes = [
+        ranker["averaged"]["linear"][0] / (np.sqrt(ranker["variance"][0]) + 0.1)
+        for ranker in (old["ranker"], new["ranker"])
+    ]
+    slopes[0][[3, 11, 28, 31]] += [0.5, 0.3, 1, 2]
+    np.testing.assert_allclose((slopes[1] + state.model.settings.prior)[:38], [*slopes[0][:36], 0, 0], atol=1e-5)
     descriptions = new["item_facts.descriptions"][1:]
     folds, traits = (old[name][descriptions["owner"]] for name in ("folds", "traits"))
-    assert np.array_equal(new["feature_sums"]["vector"][descriptions["feature_sum"]], folds["vector"])
-    assert np.array_equal(descriptions[["bias", "length"]].tolist(), folds[["bias", "length"]].tolist())
+    assert np.array_equal(descriptions["bias"], folds["bias"])
     assert np.array_equal(descriptions["traits"], traits["token"])
     assert np.array_equal(descriptions["family"], traits["family"])
 

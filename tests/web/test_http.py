@@ -21,7 +21,7 @@ MARKUP = '<img src=x onerror="document.title=1">'
 EVENTS = [
     *catalogue(400),
     *shop_log(20_000, 500, 400).to_pylist(),
-    click("007", MARKUP),
+    click("007", MARKUP, context={"market": "is"}),
     {"type": "item", "item": MARKUP, "title": f"Trap {MARKUP}"},
     {"type": "item", "item": "i0", "available": False},
 ]
@@ -89,6 +89,18 @@ def test_get_and_post_give_the_models_answers(daemon, model):
     assert post(daemon, "recommend", user="u1", method="user_neighbours") == as_items(
         model.recommend("u1", method="user_neighbours")
     )
+
+
+def test_together_and_audience_give_the_models_answers(daemon, model):
+    expected = as_items(model.bought_together(["i61", "i62"], 5, exclude=["i63"]))
+    assert json.loads(daemon.get("/v1/together?item=i61&item=i62&n=5&exclude=i63")[1]) == expected
+    assert post(daemon, "together", item=["i61", "i62"], n=5, exclude=["i63"]) == expected
+    assert post(daemon, "together", item="i61") == as_items(model.bought_together(["i61"]))
+    found = model.audience("i61", 5, offset=2, exclude_seen=True)
+    expected = {"users": [{"user": user, "score": score} for user, score in found]}
+    assert len(found) == 5
+    assert json.loads(daemon.get("/v1/audience?item=i61&n=5&offset=2&exclude_seen=true")[1]) == expected
+    assert post(daemon, "trending", context={"market": "is"}, n=1)["items"][0]["item"] == MARKUP
 
 
 def test_rerank_orders_all_the_candidates_that_can_be_sold_and_then_the_unknown(daemon, model):

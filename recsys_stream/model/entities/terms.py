@@ -1,10 +1,10 @@
-"""What an item is, as terms: the words of its title, its shared features, their family, and its embedding."""
+"""What an item is, as terms: the words of its title, its shared features, their pairs and family, and its embedding."""
 
 from typing import Annotated
 
 import numpy as np
 
-from recsys_stream.events.content import KEPT_DIMENSIONS, MOST_WORDS
+from recsys_stream.events.content import FINE_DIMENSIONS, KEPT_DIMENSIONS, MOST_WORDS
 from recsys_stream.events.facts import EMBEDDING, PACKED, RANGE, TITLE
 from recsys_stream.events.hashing import scramble
 from recsys_stream.events.schema import MAX_ID_BYTES
@@ -16,7 +16,7 @@ from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.rows import Term
 from recsys_stream.model.storage.table import at
 
-MOST_NAMED = MOST_WORDS + MOST_LEARNED_FACTS + 1
+MOST_NAMED = MOST_WORDS + 2 * MOST_LEARNED_FACTS
 MOST_TERMS = MOST_NAMED + KEPT_DIMENSIONS
 
 
@@ -33,21 +33,24 @@ class Terms(Record):
 @routine
 def gather(model: Model, row: int, terms: Terms, with_embedding: bool) -> None:
     store, description = model.item_facts, description_of(model, row)
-    number, terms.length, features, embedding = description.facts, 0, 0, 0
+    number, terms.length, features, before, embedding = description.facts, 0, 0, 0, 0
     while number:
         for held in at(store.lists, number).token:
             if not held:
                 break
             token = at(store.tokens.rows, held)
             if token.part > 0 and features < MOST_LEARNED_FACTS:
-                _add(terms, scramble(token.value + token.field + (token.flags & RANGE)), 1.0)
-                features += 1
+                key = scramble(token.value + token.field + (token.flags & RANGE))
+                _add(terms, key, 1.0)
+                if features:
+                    _add(terms, scramble(key + before), 1.0)
+                before, features = key, features + 1
             elif token.flags == TITLE | PACKED:
                 _add_words(model, int(held), terms)
             elif token.flags == EMBEDDING | PACKED:
                 embedding = int(held)
         number = at(store.lists, number).next
-    if features > 1 and description.family:
+    if features > 2 and description.family:
         _add(terms, description.family, 1.0)
     terms.named = terms.length
     if embedding and with_embedding:
@@ -75,11 +78,17 @@ def _add_embedding(model: Model, token: int, terms: Terms) -> None:
     """Of length 1. Embeddings of another length come from another model, and so are other terms."""
     text, squares = terms.text, 1e-9
     end = registry.spell(model.item_facts.tokens, token, text, 0)
-    space = (1 + int(np.int64(text[1])) + 256 * int(np.int64(text[2]))) << 32
+    length = int(np.int64(text[1])) + 256 * int(np.int64(text[2]))
     for place in range(3, end):
-        squares += float(np.int8(text[place])) ** 2
-    for place in range(3, end):
-        _add(terms, scramble(space + place), np.int8(text[place]) / np.sqrt(squares))
+        code = int(np.int64(np.int8(text[place])))
+        if length > FINE_DIMENSIONS:
+            _add(terms, scramble((length << 32) - place), (code & 15 ^ 8) - 8.0)
+            code >>= 4
+        _add(terms, scramble((length << 32) + place), float(code))
+    for place in range(terms.named, terms.length):
+        squares += terms.value[place] ** 2
+    for place in range(terms.named, terms.length):
+        terms.value[place] *= 1 / np.sqrt(squares)
 
 
 @step

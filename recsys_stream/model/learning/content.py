@@ -25,7 +25,8 @@ FIRST_LENGTH, FIRST_EMBEDDING_LENGTH = 0.04, 0.2
 GUIDED_EVENTS = 64  # of an item, after which its terms have no say
 PRIOR_EVENTS = 12  # what terms that agree fully are worth
 BIAS_WEIGHT, BIASED_EVENTS = 0.25, 8
-STEP, RIDGE, LEAST_FREEDOM = 0.6, 0.5, 0.05
+STEP, RIDGE = 0.6, 0.5
+LEAST_FREEDOM, EMBEDDING_FREEDOM = 0.05, 0.15  # a term's share of a step, where that of one item's own is 0.7
 HALF_TRUSTED_EVENTS = 16  # of an item that terms are fitted to
 # A lap is due whenever what the terms are fitted to has grown by this share.
 GROWTH_PER_LAP = 0.5
@@ -166,7 +167,7 @@ def _fit(model: Model, fitting: Fitting, row: int, vector: Vector, appeal: float
 @step
 def _freedom(model: Model, found: Terms, place: int, row: int) -> float:
     if place >= found.named:
-        return model.settings.tune[11]
+        return EMBEDDING_FREEDOM
     return float(max(1 / np.sqrt(f32(1 + terms.holders_of(model, at(model.terms.rows, row)))), LEAST_FREEDOM))
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import terms
-from recsys_stream.model.entities.fields import description_of
 from recsys_stream.model.entities.terms import Terms
 from recsys_stream.model.numeric.simd import f32
 from recsys_stream.model.ranker.tallies import Candidates
@@ -76,9 +75,8 @@ def taste_for(model: Model, found: Candidates, tastes: TermTastes, row: int) -> 
         _tally(model, found, tastes)
     terms.gather(model, row, tastes.terms, False)
     liking = 0.0
-    family = description_of(model, row).family
     for key in tastes.terms.key[: tastes.terms.named]:
         taste = _slot(tastes, key)
         if taste.serial == tastes.serial:
-            liking += taste.worth * rarity(model, key) * (model.settings.tune[58] if key == family else 1)
+            liking += taste.worth * rarity(model, key)
     return float(np.log1p(liking / (tastes.terms.named + 1) / tastes.usual))

@@ -69,7 +69,6 @@ class CompiledSettings(Record):
     prior: Annotated[F4s, SIGNALS]
     cart_prior: Annotated[F4s, SIGNALS]
     cart_taught: Annotated[F4s, SIGNALS]
-    tune: Annotated[F4s, 64]
 
 
 class Clock(Record):
