@@ -60,7 +60,7 @@ def packed_embedding(embedding: object) -> bytes:
     if len(values) <= FINE_DIMENSIONS:
         codes = np.rint(values * 127).astype(np.int8)
     else:
-        largest = min(COARSE_DEVIATIONS * np.sqrt(values @ values / len(values)), 1) or 1
+        largest = min(COARSE_DEVIATIONS * float(np.sqrt(values @ values / len(values))), 1) or 1
         halves = np.rint(np.append(values, [0] * (len(values) % 2)) * (7 / largest)).clip(-7, 7).astype(np.int8)
         codes = halves[::2] << 4 | halves[1::2] & 15
     return struct.pack("<H", len(embedding)) + codes.tobytes()
