@@ -88,7 +88,7 @@ def test_without_baskets_it_goes_by_visits():
 
 def test_together_takes_filters_and_pages_and_is_not_personal(model):
     whole = model.bought_together(["kit5-0"], 80)
-    assert model.bought_together(["kit5-0", "unknown"], 80, user="u1") == whole
+    assert model.bought_together(["kit5-0", "unknown", "kit5-0"], 80, user="u1") == whole
     assert [each for start in range(0, 80, 20) for each in model.bought_together(["kit5-0"], offset=start)] == whole
     had = {event["item"] for event in model.inspect("u1")["history"]}
     assert not had & set(ids(model.bought_together(["kit5-0"], 80, user="u1", exclude_seen=True)))
@@ -114,7 +114,9 @@ def test_an_erased_users_baskets_go_also_after_a_link():
         ]
     )
     assert stored_baskets(model) == [["a", "c"]]
+    assert np.count_nonzero(model.engine.state.rows("basket_lines")["item"]) == 2
     assert ids(model.bought_together("a", 1)) == ["c"]
+    assert model.explain(cart=["a"])[0][2:] == ("goes_with", "a")
 
 
 def test_a_deleted_items_row_inherits_no_baskets():
@@ -122,6 +124,15 @@ def test_a_deleted_items_row_inherits_no_baskets():
         [*orders(1500), {"type": "delete_item", "item": "kit1-1"}, click("v", "heir", START_MS + 1500 * MINUTE)]
     )
     assert "heir" not in ids(model.bought_together("kit1-0", 4))
+
+
+def test_a_model_that_is_loaded_anew_learns_the_same(tmp_path):
+    events, model = orders(1200), Recommender()
+    for start in range(0, len(events), 60):
+        model.learn(events[start : start + 60])
+        model.save(tmp_path)
+        model = Recommender.load(tmp_path)
+    assert fingerprint(model) == fingerprint(learned(events))
 
 
 def test_a_full_ring_follows_the_newest_baskets_whatever_the_batches():

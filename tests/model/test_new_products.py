@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from devtools.streams import START_MS
+from devtools.streams import START_MS, shop_log
 from recsys_stream.errors import InputError, RejectedEventsWarning
 from recsys_stream.events.content import words_of
 from tests.harness import click, fingerprint, learned
@@ -101,6 +101,32 @@ def test_events_take_over_from_a_misleading_title_step_by_step():
     leaning = [np.mean([each[f"1-{number}"] - each[f"0-{number}"] for number in range(SOLD)]) for each in cosines]
     assert leaning[0] < leaning[2] < 0 < leaning[-1]
     assert groups(model.similar_items(item, 5, exclude=NEW_ITEMS)) == {"1"}
+
+
+def test_words_that_every_title_has_do_not_draw_items_together():
+    def mean_cosine(events):
+        vectors = learned(events).item_vectors()[1][:, :-1]
+        return np.sum((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).mean(0) ** 2)
+
+    log = shop_log(10_000, 1000, 2000).to_pylist()
+    titled = [
+        {"type": "item", "item": item, "title": "Acme Gifts, free delivery"}
+        for item in dict.fromkeys(event["item"] for event in log)
+    ]
+    assert mean_cosine(titled + log) < mean_cosine(log) + 0.1
+
+
+def test_a_product_whose_title_is_cleared_is_no_longer_placed_by_it():
+    item = f"0-{SOLD}"
+    model = learned(
+        [*orders(), *catalogue("words"), {"type": "item", "item": item, "title": None, "embedding": [0, 0]}]
+    )
+    assert 0 < model.similar_items(item, 1)[0].score < 0.5
+
+
+def test_an_undated_catalogue_that_comes_first_dates_nothing():
+    model = learned([*catalogue("words"), *orders(), click("u0", f"0-{SOLD}", END)])
+    assert [item for item, _ in model.recommend(newer_than="7d")] == [f"0-{SOLD}"]
 
 
 def test_a_new_title_moves_a_product_and_shows_no_packed_facts():

@@ -115,9 +115,23 @@ def hand_over(model: Model, user: int, heir: int) -> None:
 
 @step
 def _erase(model: Model, number: int) -> None:
-    """Its lines stay as links between their items' other lines, and no longer say what went with what."""
     line = int(at(model.baskets, number).last)
     while line and at(model.basket_lines, line).basket == number:
+        _unlink(model, line)
         erased, line = edit(model.basket_lines, line), earlier_in_basket(model, line)
-        erased.basket = erased.earlier_in_basket = 0
+        clear(erased)
     clear(edit(model.baskets, number))
+
+
+@step
+def _unlink(model: Model, line: int) -> None:
+    """From its item's other lines."""
+    row = int(at(model.basket_lines, line).item)
+    later, earlier = newest_line(model, row), earlier_of_item(model, line, row)
+    if later == line:
+        edit(model.activity, row).basket_line = earlier
+        return
+    while later and at(model.basket_lines, later).earlier_of_item != line:
+        later = earlier_of_item(model, later, row)
+    if later:
+        edit(model.basket_lines, later).earlier_of_item = earlier

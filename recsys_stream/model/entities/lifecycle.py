@@ -235,6 +235,7 @@ def remove_item(model: Model, number: int) -> None:
     if item.flags & DESCRIPTION_LOST:
         bloom.add(model.lost_descriptions, registry.hash_of(model.items, number))
     if number < model.activity.extent.used:
+        model.counts.active_items -= at(model.activity, number).total > 0
         clear(edit(model.activity, number))
     if number < model.item_times.extent.used:
         clear(edit(model.item_times, number))

@@ -25,6 +25,7 @@ class Terms(Record):
 
     key: Annotated[I8s, MOST_TERMS]
     value: Annotated[F4s, MOST_TERMS]
+    is_word: Annotated[U1s, MOST_TERMS]
     named: I8
     length: I8
     text: Annotated[U1s, MAX_ID_BYTES]
@@ -60,6 +61,7 @@ def gather(model: Model, row: int, terms: Terms, with_embedding: bool) -> None:
 @step
 def _add(terms: Terms, key: int, value: float) -> None:
     terms.key[terms.length], terms.value[terms.length] = key, value
+    terms.is_word[terms.length] = False
     terms.length += 1
 
 
@@ -71,12 +73,13 @@ def _add_words(model: Model, token: int, terms: Terms) -> None:
         for place in range(start, start + 4):
             hashed = hashed * 256 + int(np.int64(text[place]))
         _add(terms, scramble(hashed), 1.0)
+        terms.is_word[terms.length - 1] = True
 
 
 @step
 def _add_embedding(model: Model, token: int, terms: Terms) -> None:
     """Of length 1. Embeddings of another length come from another model, and so are other terms."""
-    text, squares = terms.text, 1e-9
+    text, squares = terms.text, 0.0
     end = registry.spell(model.item_facts.tokens, token, text, 0)
     length = int(np.int64(text[1])) + 256 * int(np.int64(text[2]))
     for place in range(3, end):
@@ -87,6 +90,7 @@ def _add_embedding(model: Model, token: int, terms: Terms) -> None:
         _add(terms, scramble((length << 32) + place), float(code))
     for place in range(terms.named, terms.length):
         squares += terms.value[place] ** 2
+    terms.length = terms.length if squares else terms.named
     for place in range(terms.named, terms.length):
         terms.value[place] *= 1 / np.sqrt(squares)
 

@@ -78,7 +78,8 @@ def _describe_item(model: Model, work: Workspace, row: Row, stated: Rows, text: 
         return 0
     number = number or lifecycle.add_item(model, row, text)
     item, times = lifecycle.touch_item(model, number), edit_beside(model.item_times, number)
-    activity.note_date(model, number, date_of(time))
+    if time > 0:  # or it has no time, and nothing before it had one
+        activity.note_date(model, number, date_of(time))
     is_news, times.stated_at = time >= times.stated_at, max(time, times.stated_at)
     if row.available != UNSTATED and time >= times.stock_at:
         item.flags = item.flags & ~UNAVAILABLE | (UNAVAILABLE if row.available == SAYS_UNAVAILABLE else 0)

@@ -11,12 +11,13 @@ import numpy as np
 
 from recsys_stream.jit import routine, step
 from recsys_stream.model.entities import terms
+from recsys_stream.model.entities.fields import start_vector
 from recsys_stream.model.entities.popularity import one_event_now
 from recsys_stream.model.entities.terms import MOST_TERMS, Terms
 from recsys_stream.model.numeric.sgd import Trained, fill_at_random
 from recsys_stream.model.numeric.simd import Vector, dot, f32, filled, inverse_length, load, store, unit
 from recsys_stream.model.records import I4s, Record
-from recsys_stream.model.storage import recent_keys
+from recsys_stream.model.storage import recent_keys, registry
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.table import at, edit, next_in_ring, prefetch
 
@@ -50,6 +51,12 @@ def after_event(model: Model, fitting: Fitting) -> None:
 def after_description(model: Model, fitting: Fitting, row: int, is_first: bool) -> None:
     has_events = at(model.activity, row).total > 0
     _visit(model, fitting, row, False)
+    if not has_events and not fitting.terms.length and not at(model.items.rows, row).squares:
+        item = edit(model.items.rows, row)  # as it began, since terms that it had before may have placed it
+        start_vector(model, item, registry.hash_of(model.items, row), 1.0)
+        item.bias = 0
+        if item.description:
+            edit(model.item_facts.descriptions, item.description).bias = 0
     if has_events:
         model.content.described += is_first
         _go_on(model, fitting, model.content.described if is_first else 2**62, LEAST_PER_DESCRIPTION)
@@ -105,6 +112,8 @@ def _predict(model: Model, fitting: Fitting, row: int, adds_terms: bool) -> tupl
     for place in range(found.length):
         term = at(model.terms.rows, fitting.rows[place])
         if term.key == found.key[place]:
+            if place < found.named:  # what all items have, such as the shop's name, would only draw them together
+                found.value[place] = max(1 - terms.holders_of(model, term) / (model.counts.active_items + 1), 0)
             vector += load(term.vector) * (found.value[place] - term.mean)
             appeal += term.bias * (found.value[place] - term.mean)
             continue

@@ -160,6 +160,7 @@ def _count(model: Model, user: int, row: int, time: int, date: int, in_basket: b
     item.popularity = add_logs(item.popularity, time * GROWTH_PER_SECOND)
     last_had = history.last_date_of(model, user, row, REPEAT_EVENTS)
     if not in_basket or last_had != date:
+        model.counts.active_items += not at(model.activity, row).total
         for counted in (row, 0):
             activity.count(model, edit_beside(model.activity, counted), time, last_had != history.NEVER)
 

@@ -19,7 +19,7 @@ from recsys_stream.model.storage import ranker_records as signal
 from recsys_stream.model.storage import registry
 from recsys_stream.model.storage.layout import Model
 from recsys_stream.model.storage.ranker_records import READ_EVENTS
-from recsys_stream.model.storage.table import at, edit, edit_beside
+from recsys_stream.model.storage.table import at, clear, edit, edit_beside
 
 LARGEST_CART = 6
 GAPS = 16.0  # times that between the main ranker's lessons
@@ -44,6 +44,8 @@ def teach(model: Model, trainer: Trainer, subject: Subject) -> None:
         lines += 1
     training.put_off(model, ranker, GAPS)
     size, timeline.taste = _draw_cart(model, timeline, lines), 0
+    clear(subject.query)  # not taught, but what is left of another's would be saved with the lesson
+    found.usual_score = 0
     candidates.tally_own(model, found, timeline, int(basket.date), model.clock.now)
     carts.tally(model, found, timeline, size, int(basket.date), number)
     for own in range(1, found.own_items + 1):  # a regular's usual items would drown what goes with the cart

@@ -15,7 +15,8 @@ from recsys_stream.model.storage.row_sets import next_serial
 from recsys_stream.model.storage.table import Table, at
 
 TASTE_SLOTS = 1 << 15
-FEW_HOLDERS, RARITY_POWER = 4, 0.7
+FEW_HOLDERS = 4
+WORD_POWER, FEATURE_POWER = f32(0.85), f32(0.62)  # a common word says less than a common category
 USUAL_LIKING = 0.003
 
 
@@ -36,9 +37,10 @@ class TermTastes(Record):
 
 
 @step
-def rarity(model: Model, key: int) -> float:
+def rarity(model: Model, of: Terms, place: int) -> float:
+    key = of.key[place]
     holders = terms.holders_of(model, at(model.terms.rows, recent_keys.find(model.terms, key)))
-    return float(f32(holders + FEW_HOLDERS) ** f32(-RARITY_POWER))
+    return float(f32(holders + FEW_HOLDERS) ** -(WORD_POWER if of.is_word[place] else FEATURE_POWER))
 
 
 @step
@@ -75,8 +77,8 @@ def taste_for(model: Model, found: Candidates, tastes: TermTastes, row: int) -> 
         _tally(model, found, tastes)
     terms.gather(model, row, tastes.terms, False)
     liking = 0.0
-    for key in tastes.terms.key[: tastes.terms.named]:
-        taste = _slot(tastes, key)
+    for place in range(tastes.terms.named):
+        taste = _slot(tastes, tastes.terms.key[place])
         if taste.serial == tastes.serial:
-            liking += taste.worth * rarity(model, key)
+            liking += taste.worth * rarity(model, tastes.terms, place)
     return float(np.log1p(liking / (tastes.terms.named + 1) / tastes.usual))

@@ -168,9 +168,9 @@ def _shared_terms(model: Model, request: Request, other: int) -> float:
     own, its, shared = request.item_terms, request.term_tastes.terms, f32(0)
     terms.gather(model, other, its, False)
     for key in its.key[: its.named]:
-        for own_key in own.key[: own.named]:
-            if key == own_key:
-                shared += new_items.rarity(model, key)
+        for place in range(own.named):
+            if key == own.key[place]:
+                shared += new_items.rarity(model, own, place)
     return shared / (own.named + 1)
 
 

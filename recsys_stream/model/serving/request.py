@@ -86,9 +86,9 @@ def make_asker(user: Id | None, recent: Iterable[Id], cart: Iterable[Id], contex
     if context is not None and not isinstance(context, Mapping):
         raise InputError("context maps names to values")
     context = context and {name: _plain(value) for name, value in context.items()}
-    in_cart = id_list(cart, "cart")
+    in_cart = list(dict.fromkeys(id_list(cart, "cart")))
     if len(in_cart) > MOST_RECENT:
-        raise InputError(f"cart may hold {MOST_RECENT:,} items at most")
+        raise InputError(f"a cart, or the items to go with, may hold {MOST_RECENT:,} items at most")
     return Asker(
         None if user is None else id_bytes(user),
         id_list(recent, "recent")[-MOST_RECENT:],

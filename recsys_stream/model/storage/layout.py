@@ -97,6 +97,7 @@ class Counts(Record):
     ignored: I8
     omitted: Annotated[I8s, MOST_OMISSIONS]  # the same by reason
     browsed: I8  # of those learned, the clicks and the like
+    active_items: I8  # those that have had an event
     touches: I8
     draws: I8
 

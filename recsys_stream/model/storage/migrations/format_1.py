@@ -120,6 +120,7 @@ def upgrade(state: State, old: Mapping[str, NDArray[Any]], written_at: int) -> N
         settled = int(times[times <= written_at].max(initial=-1000)) + 999
     model.clock.settled, model.unlisted.first, model.unlisted.last = settled, 0, settled
     _date_items(state, settled)
+    model.counts.active_items = int(np.count_nonzero(state.rows("activity")["total"][1:]))
     kinds = state.rows("history")["kind"][state.rows("history")["item"] > 0] % IN_BASKET
     model.counts.browsed = (
         model.counts.learned * int(np.count_nonzero((kinds == CLICK) | (kinds >= FIRST_CUSTOM))) // max(len(kinds), 1)
