@@ -44,7 +44,8 @@ def test_all_that_format_1_had_learned_is_carried_over(released):
             old[name]["stamp"] = np.where(old[name]["flags"] & ALIAS, new[name]["stamp"], old[name]["stamp"])
         for field in {*old[name].dtype.names} & {*new[name].dtype.names} - {"flags", *NETWORKS}:
             moved = new[name][field][..., OLD_SIGNALS] if field in ("signals", "mean", "variance") else new[name][field]
-            np.testing.assert_equal(old[name][field][in_use], moved[in_use], f"{name} {field}")
+            for part in old[name][field].dtype.names or [...]:
+                np.testing.assert_equal(old[name][field][part][in_use], moved[part][in_use], f"{name} {field}")
     for network in NETWORKS:
         np.testing.assert_equal(
             old["ranker"][network]["matrix"], new["ranker"][network]["matrix"][:, [*OLD_SIGNALS, -2, -1]]

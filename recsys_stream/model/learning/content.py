@@ -23,6 +23,7 @@ from recsys_stream.model.storage.table import at, edit, next_in_ring, prefetch
 
 # A term starts with a random vector, so that items which share terms are alike before any has sold.
 FIRST_LENGTH, FIRST_EMBEDDING_LENGTH = 0.04, 0.2
+OWN_START = 0.3  # the length of the random part of an item's vector at its first event
 GUIDED_EVENTS = 64  # of an item, after which its terms have no say
 PRIOR_EVENTS = 12  # what terms that agree fully are worth
 BIAS_WEIGHT, BIASED_EVENTS = 0.25, 8
@@ -71,6 +72,7 @@ def _go_on(model: Model, fitting: Fitting, evidence: int, least: float) -> None:
         state.hand += 1
         if state.hand >= descriptions.extent.used:
             state.hand, state.lap = 1, state.lap + 1
+            state.active_items[0], state.active_items[1] = model.counts.active_items, state.active_items[0]
         coming = at(descriptions, min(state.hand + 2, descriptions.extent.used - 1))
         prefetch(model.items.rows, coming.owner)
         prefetch(model.activity, coming.owner)
@@ -97,6 +99,9 @@ def guide(model: Model, fitting: Fitting, row: int) -> None:
         return
     vector, appeal = _predict(model, fitting, row, False)
     if fitting.terms.length:
+        if not events and not at(model.items.rows, row).squares:  # or items whose terms say little would start as one
+            start_vector(model, fitting.unknown, registry.hash_of(model.items, row), OWN_START)
+            store(edit(model.items.rows, row).vector, unit(vector + load(fitting.unknown.vector)))
         _place(model, row, vector, appeal, events + 1)
 
 
@@ -113,7 +118,7 @@ def _predict(model: Model, fitting: Fitting, row: int, adds_terms: bool) -> tupl
         term = at(model.terms.rows, fitting.rows[place])
         if term.key == found.key[place]:
             if place < found.named:  # what all items have, such as the shop's name, would only draw them together
-                found.value[place] = max(1 - terms.holders_of(model, term) / (model.counts.active_items + 1), 0)
+                found.value[place] = max(1 - terms.holders_of(model, term) / (model.content.active_items[1] + 1), 0)
             vector += load(term.vector) * (found.value[place] - term.mean)
             appeal += term.bias * (found.value[place] - term.mean)
             continue

@@ -146,6 +146,7 @@ class Content(Record):
 
     hand: I8
     lap: I8
+    active_items: Annotated[I8s, 2]  # when this lap and the one before began
     owed: F8  # visits
     described: I8  # items that had events by then
     fitted: I8
