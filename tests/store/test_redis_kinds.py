@@ -105,12 +105,12 @@ def test_writes_follow_a_failover_that_sentinel_is_told_to_make(kafka, prefix, s
         topic = kafka.create_topic()
         daemon = start(topic, f"redis+sentinel://{sentinel.address}/shop").wait_for_log("leading")
         sentinel.client.execute_command("SENTINEL", "FAILOVER", "shop")
-    
-    def is_promoted():
-        with contextlib.suppress(redis.ConnectionError):  # Sentinel drops the replica's clients as it promotes it
-            return replica.client.info()["role"] == "master"
 
-    wait_until(is_promoted)
+        def is_promoted():
+            with contextlib.suppress(redis_py.ConnectionError):  # Sentinel drops its clients as it promotes it
+                return replica.client.info()["role"] == "master"
+
+        wait_until(is_promoted)
         primary.client.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")  # it never steps down
         send(topic, [click("ann", "tent")])
         daemon.wait_for(lambda: replica.client.exists(f"{prefix}:user:ann"), "the new primary to be written", 30)
