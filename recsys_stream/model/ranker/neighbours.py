@@ -16,7 +16,7 @@ from recsys_stream.model.storage.rows import Item
 from recsys_stream.model.storage.table import allocate, at, edit, prefetch_to_edit, release
 
 PAIRED_ITEMS, FADING_PER_ITEM = 5, 0.7
-BACKWARD_SHARE = 0.35  # what came before an item counts for less than what followed it
+BACKWARD_SHARE = 0.3  # what came before an item counts for less than what followed it
 INHERITED_SHARE = 0.5  # of the evicted weight, without which no newcomer would last among the settled
 INSPECT_EVERY = 8  # events, so that a removed item gives up its slot in time
 

@@ -22,11 +22,11 @@ from recsys_stream.model.storage.table import SavedTable, at, edit, edit_beside,
 
 # An example costs a whole request, so they thin out: one in √events / DENSITY, down to one in LONGEST_GAP.
 DENSITY, LONGEST_GAP, MOST_OWED = 8, 2000, 1000
-VISIT_GAPS = 2.0  # short visits are much alike, so fewer of them will do
+VISIT_GAPS = 1.5  # short visits are much alike, so fewer of them will do
 MOST_POSITIVES = 24
 SAMPLING_TEMPERATURE = 0.5
 CART_REVISIONS = 3  # earlier lessons for each new one, which costs far more
-PAUSED_PER_REPLAY = 0.5  # the share of revised visits that are put out of season, for each unit of `replay`
+PAUSED_PER_REPLAY = 1.0  # the share of revised visits that are put out of season, for each unit of `replay`
 SLOWEST_STANDARDISING, SLOWEST_GAP_AVERAGING = 1 / 5000, 1 / 1000
 
 
