@@ -96,3 +96,11 @@ def test_replay_keeps_a_season_whose_items_partly_sell_on_in_the_next(seed):
     assert gain(next_summer, "factors") > 0.04
     assert gain(next_summer, "ranker") > 0.02
     assert gain(this_winter, "ranker") > -0.02
+
+
+def test_features_of_regulars_do_not_draw_every_item_one_way():
+    model = Recommender()
+    model.learn(journey.households())
+    model.learn(journey.purchases()[:500_000])
+    vectors = model.item_vectors()[1]
+    assert np.linalg.norm(vectors[np.argsort(vectors[:, -1])[-1000:], :-1].mean(axis=0)) < 0.5

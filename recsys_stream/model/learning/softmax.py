@@ -27,6 +27,8 @@ from recsys_stream.model.storage.table import Pool, allocate, at, edit, prefetch
 
 ITEM_STEP, TASTE_STEP = 0.75, 0.6
 USER_FEATURE_STEP, REGULARS_FEATURE_STEP = 0.5, 0.1  # a regular has a vector of their own to learn with
+# Of their sum. Unbounded, it grows along one direction and draws every item after it.
+LONGEST_FEATURES, LONGEST_REGULARS_FEATURES = 6.0, 1.5
 MOVED_CONTEXT, CONTEXT_GAIN = 4, 1.2
 TASTE_WEIGHT = 6.0
 FIRST_CONTEXT_WEIGHT = 0.7  # a new item starts this much like what came before it
@@ -203,8 +205,10 @@ def train(model: Model, work: Workspace, example: Example, moves_user: bool) -> 
         _move_taste(model, int(user.taste), error)
     if moves_user and is_described:
         rate = REGULARS_FEATURE_STEP if is_regular else USER_FEATURE_STEP
-        _move_parts(model.user_facts.parts, subject.user_parts, error, rate)
-        _move_parts(model.contexts.parts, subject.context_parts, error, USER_FEATURE_STEP)
+        longest = LONGEST_REGULARS_FEATURES if is_regular else LONGEST_FEATURES
+        kept = min(longest * inverse_length(features.user_side(model, subject)[0]), 1)
+        _move_parts(model.user_facts.parts, subject.user_parts, error, rate, kept)
+        _move_parts(model.contexts.parts, subject.context_parts, error, USER_FEATURE_STEP, kept)
 
 
 @step
@@ -231,10 +235,10 @@ def _move_item(model: Model, row: int, gradient: Vector) -> None:
 
 
 @routine
-def _move_parts(table: Pool[Part], parts: Parts, gradient: Vector, rate: float) -> None:
+def _move_parts(table: Pool[Part], parts: Parts, gradient: Vector, rate: float, kept: float) -> None:
     for place in range(parts.length):
         part = edit(table, parts.row[place])
-        store(part.vector, stepped(part, gradient, rate))
+        store(part.vector, stepped(part, gradient, rate) * kept)
 
 
 @step

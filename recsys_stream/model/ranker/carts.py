@@ -148,7 +148,7 @@ def popularity(model: Model, found: Candidates, row: int) -> float:
 @step
 def remove_trend(found: Candidates, signals: Floats) -> None:
     """A run on an item does not make it go with everything: it counts as far as the item has lift."""
-    most = 2 * signals[signal.COUNT_60_DAYS] * max(signals[signal.BASKET_LIFT] / NO_LIFT, 1)
+    most = 3 * signals[signal.COUNT_60_DAYS] * max(signals[signal.BASKET_LIFT] / NO_LIFT, 1)
     for count in (signal.COUNT_12_HOURS, signal.COUNT_7_DAYS, signal.NEWCOMERS_7_DAYS):
         signals[count] = min(signals[count], most * found.cart.per_60_days[count - signal.COUNT_12_HOURS])
 

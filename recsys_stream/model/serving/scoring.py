@@ -19,7 +19,7 @@ BROWSED_VECTOR_WEIGHT = 0.5
 # Lessons on carts are few, and lack the signals that their own basket has moved.
 TAUGHT_SHARE = 0.5
 # Powers of an item's popularity that its chance is divided by.
-TOGETHER_DAMPING, OWN_DAMPING = 0.55, 0.35
+TOGETHER_DAMPING, OWN_DAMPING = 0.6, 0.35
 STAPLE_SHARE = 1 / 2000  # of the shop's events
 
 
