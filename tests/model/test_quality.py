@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from devtools.streams import GROUP_ITEMS, START_MS
+from recsys_daemon.cli import journey
 from tests.harness import DAY, items_of, learned
 
 SEEDS = range(3)
@@ -99,8 +100,7 @@ def test_replay_keeps_a_season_whose_items_partly_sell_on_in_the_next(seed):
 
 
 def test_features_of_regulars_do_not_draw_every_item_one_way():
-    model = Recommender()
-    model.learn(journey.households())
+    model = learned(journey.households())
     model.learn(journey.purchases()[:500_000])
     vectors = model.item_vectors()[1]
     assert np.linalg.norm(vectors[np.argsort(vectors[:, -1])[-1000:], :-1].mean(axis=0)) < 0.5
