@@ -28,7 +28,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, compiling: Any) -> None:
         if not self.given and compiling.data["dispatcher"].py_func.__name__ in SLOW_TO_COMPILE:
             self.given = True
-            log.info("compiling for this CPU, which takes about half a minute and is kept for later runs")
+            log.info("compiling for this CPU, which takes about a minute and is kept for later runs")
 
     def on_end(self, _: Any) -> None:
         pass
